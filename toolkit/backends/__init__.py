@@ -1,0 +1,1 @@
+"""Worker processes, their environments and the framework adapters inside them."""

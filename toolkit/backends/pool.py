@@ -1,0 +1,56 @@
+"""Starts workers side by side, and ends them whatever happens."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from toolkit.backends.process import Worker, WorkerSpec
+from toolkit.errors import WorkerError
+
+
+@contextmanager
+def running(specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[Worker]]:
+    """Yield a fresh worker for each spec, with its framework imported and the device in use."""
+    with ExitStack() as stack:
+        workers = []
+        for spec in specs:
+            workers.append(worker := Worker(spec))
+            stack.callback(worker.close)
+        for worker in workers:
+            spec = worker.spec
+            worker.submit("start", framework=spec.backend.framework, threads=spec.threads)
+        for worker in workers:
+            try:
+                worker.info = worker.result()
+            except WorkerError as error:
+                raise WorkerError(f"{error}\n`samerun doctor` says how to mend it.") from error
+        for worker in workers:
+            worker.info["gpu"] = worker.call("use_device", device=device)
+        yield workers
+
+
+def call_each(workers: Sequence[Worker], operation: str, **arguments: Any) -> list[Any]:
+    """Run one operation in all workers at once. Not for anything that is timed."""
+    for worker in workers:
+        worker.submit(operation, **arguments)
+    return [worker.result() for worker in workers]
+
+
+def default_threads() -> int:
+    """Return the number of physical cores, or fewer if this process may use fewer."""
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
+    return min(cores, allowed, _quota_cores() or cores)
+
+
+def _quota_cores() -> int | None:
+    """Return a container's CPU quota. Threads beyond it are throttled, which ruins timings."""
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):  # no cgroup v2, or the quota is "max"
+        return None
+    return max(1, quota // period)

@@ -1,0 +1,83 @@
+"""What differs between the frameworks. All other worker code is written once, over `lib`."""
+
+import importlib
+import platform
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from .wire import Array
+
+
+class Adapter(ABC):
+    """A framework with PyTorch's API, on one device, with TF32 and cuDNN autotuning off."""
+
+    module: str
+    zoo_module: str
+
+    def __init__(self, threads: int) -> None:
+        self.lib: Any = importlib.import_module(self.module)
+        self.lib.set_num_threads(threads)
+        self.device = "cpu"
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait until all work that was started has ended."""
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "framework": self.module,
+            "version": str(self.lib.__version__),
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            "sees_cuda": bool(self.lib.cuda.is_available()),
+        }
+
+    def use_device(self, device: str) -> str | None:
+        """Switch device, prove it with real operators, and return the GPU's name if it is one."""
+        self.device = device
+        ones = self.tensor(np.ones((1, 1, 4, 4), np.float32))
+        sums = self.lib.nn.functional.conv2d(ones, ones).reshape(1, 1)
+        square = self.array(self.lib.matmul(sums, sums)).item()
+        if square != 16**2:
+            raise RuntimeError(f"a test convolution and product gave {square}, not 256")
+        return str(self.lib.cuda.get_device_name(0)) if device == "cuda" else None
+
+    def tensor(self, array: Array) -> Any:
+        dtype = getattr(self.lib, array.dtype.name)
+        return self.lib.tensor(array, dtype=dtype, device=self.device)
+
+    def array(self, tensor: Any) -> Array:
+        """Return the values on the CPU. They may share memory with the tensor."""
+        return np.asarray(tensor.detach().cpu().numpy())
+
+
+class TorchAdapter(Adapter):
+    module = "torch"
+    zoo_module = "torchvision"
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self.lib.backends.cuda.matmul.allow_tf32 = False
+        self.lib.backends.cudnn.allow_tf32 = False
+        self.lib.backends.cudnn.benchmark = False
+
+    def synchronize(self) -> None:
+        if self.device == "cuda":
+            self.lib.cuda.synchronize()
+
+
+class OneFlowAdapter(Adapter):
+    # OneFlow reads its TF32 setting from the environment: see the backend's entry in the registry.
+    module = "oneflow"
+    zoo_module = "flowvision"
+
+    def synchronize(self) -> None:
+        # Eager operators are asynchronous on the CPU too, and cuda.synchronize() ignores those.
+        self.lib._oneflow_internal.eager.Sync()
+        if self.device == "cuda":
+            self.lib.cuda.synchronize()
+
+
+ADAPTERS: dict[str, type[Adapter]] = {"torch": TorchAdapter, "oneflow": OneFlowAdapter}

@@ -1,0 +1,59 @@
+"""A worker's entry point: `python boot.py SOCKET_FD PARENT_PID`."""
+
+import ctypes
+import faulthandler
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+PACKAGE = "samerun_worker"
+PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent(parent_pid: int) -> None:
+    """End this process when the host does, even if the host gets SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if sys.platform == "linux":
+        # The kernel does it, so it works while native code hangs with the GIL held.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent_pid:
+            os._exit(1)
+    else:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def import_package() -> None:
+    """Import this folder as a package, without exposing the host's site-packages around it."""
+    folder = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
+    spec = importlib.util.spec_from_file_location(PACKAGE, folder / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[PACKAGE])
+
+
+def main() -> None:
+    socket_fd, parent_pid = map(int, sys.argv[1:])
+    del sys.argv[1:]  # a model file may parse arguments
+    die_with_parent(parent_pid)
+    with suppress(OSError):  # when memory runs out, the kernel should pick us and spare the host
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the host asks where a hung worker stands
+    import_package()
+    importlib.import_module(f"{PACKAGE}.server").serve(socket_fd)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Third-party operation counters. Each returns (multiply-accumulates, parameters) for one sample.
+
+They hook and patch the model, and flowflops leaves it unable to run, so each gets its own.
+"""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .adapters import Adapter
+
+Counter = Callable[[Adapter, Any, tuple[int, ...]], tuple[float, float]]
+
+
+def _thop(adapter: Adapter, model: Any, shape: tuple[int, ...]) -> tuple[float, float]:
+    sample = adapter.tensor(np.zeros(shape, np.float32))
+    macs, params = importlib.import_module("thop").profile(model, (sample,), verbose=False)
+    return macs, params
+
+
+def _flowflops(
+    _adapter: Adapter, model: Any, shape: tuple[int, ...], mode: str
+) -> tuple[float, float]:
+    macs, params = importlib.import_module("flowflops").get_model_complexity_info(
+        model, shape, print_per_layer_stat=False, as_strings=False, mode=mode
+    )
+    return macs, params
+
+
+COUNTERS: dict[str, Counter] = {
+    "thop": _thop,
+    "flowflops_eager": partial(_flowflops, mode="eager"),
+    "flowflops_graph": partial(_flowflops, mode="graph"),
+}

@@ -1,0 +1,80 @@
+"""Answers the host's requests, one at a time."""
+
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from . import wire
+from .adapters import ADAPTERS, Adapter
+from .counters import COUNTERS
+from .failures import Mistake, is_out_of_memory, one_line
+from .memory import peak_resident_bytes
+from .models import build_model
+from .stopwatch import time_block
+from .training import Trainer
+
+
+class Operations:
+    """What the host may ask for. `trainer.NAME` reaches a method of the current `Trainer`."""
+
+    adapter: Adapter
+    trainer: Trainer
+    _phases: dict[str, Callable[[], object]]
+
+    def start(self, framework: str, threads: int) -> dict[str, Any]:
+        self.adapter = ADAPTERS[framework](threads)
+        return self.adapter.describe()
+
+    def use_device(self, device: str) -> str | None:
+        return self.adapter.use_device(device)
+
+    def build(
+        self, source: dict[str, Any], seed: int, dtype: str, learning_rate: float
+    ) -> dict[str, Any]:
+        vars(self).pop("trainer", None)  # free the last model first
+        model = build_model(self.adapter, source, seed)
+        self.trainer = Trainer(self.adapter, model, dtype, learning_rate)
+        return self.trainer.layout()
+
+    def count(self, counter: str, source: dict[str, Any], input_shape: list[int]) -> list[int]:
+        model = build_model(self.adapter, source, seed=0).to(self.adapter.device).eval()
+        # One sample, because thop counts per batch and flowflops per sample.
+        return [int(n) for n in COUNTERS[counter](self.adapter, model, (1, *input_shape))]
+
+    def stage_training_step(self, inputs: wire.Array, labels: wire.Array) -> None:
+        self._phases = self.trainer.phases(inputs, labels)
+
+    def time_block(self, calls: int) -> dict[str, Any]:
+        return time_block(self._phases, self.adapter.synchronize, calls)
+
+    def peak_resident_bytes(self) -> int:
+        return peak_resident_bytes()
+
+
+def _answer(operations: Operations, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        owner, _, name = request["operation"].rpartition(".")
+        target = getattr(operations, owner) if owner else operations
+        return {"value": getattr(target, name)(**request["arguments"])}
+    except Mistake as mistake:
+        return {"failure": "mistake", "message": str(mistake)}
+    except Exception as error:
+        traceback.print_exc()
+        kind = "memory" if is_out_of_memory(error) else "error"
+        return {"failure": kind, "message": one_line(error)}
+
+
+def serve(socket_fd: int) -> None:
+    """Serve until the host closes the socket. Standard output and error are only a log."""
+    channel = socket.socket(fileno=socket_fd)
+    channel.set_inheritable(False)
+    operations = Operations()
+    try:
+        while True:
+            wire.send(channel.sendall, _answer(operations, wire.receive(channel.recv_into)))
+    except (EOFError, ConnectionError):
+        sys.stdout.flush()
+        os._exit(0)

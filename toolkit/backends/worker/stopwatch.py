@@ -1,0 +1,39 @@
+"""Reads the clock around work, inside the process that does it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+_QUIET_SLICE_S = 0.002
+# Intel's OpenMP keeps its threads spinning for 200 ms after their last job; GNU's for a few.
+_QUIET_LIMIT_S = 0.25
+
+
+def time_block(
+    phases: dict[str, Callable[[], object]], synchronize: Callable[[], None], calls: int
+) -> dict[str, Any]:
+    """Run the phases in turn, `calls` times. Return the seconds that each took, per call."""
+    totals = dict.fromkeys(phases, 0.0)
+    synchronize()
+    cpu_start = time.process_time()
+    last = time.perf_counter()
+    for _ in range(calls):
+        for name, phase in phases.items():
+            phase()
+            synchronize()
+            now = time.perf_counter()
+            totals[name] += now - last
+            last = now
+    cpu_s = time.process_time() - cpu_start
+    _wait_until_quiet()
+    return {"phases_s": {name: t / calls for name, t in totals.items()}, "cpu_s": cpu_s / calls}
+
+
+def _wait_until_quiet() -> None:
+    """Let idle threads stop spinning, so that they take no time from the other side's block."""
+    deadline = time.perf_counter() + _QUIET_LIMIT_S
+    while time.perf_counter() < deadline:
+        before = time.process_time()
+        time.sleep(_QUIET_SLICE_S)
+        if time.process_time() - before < _QUIET_SLICE_S / 4:
+            return

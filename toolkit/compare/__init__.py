@@ -1,0 +1,1 @@
+"""The comparison of two sides: parity, precision, operation counts and speed together."""

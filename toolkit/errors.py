@@ -1,0 +1,29 @@
+"""Failures that reach the user as one message and an exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SamerunError(Exception):
+    """The command could not run: an environment, a worker or the store failed."""
+
+    exit_code = 3
+
+
+class InputError(SamerunError):
+    """The user asked for something that cannot be done as written."""
+
+    exit_code = 2
+
+
+class WorkerError(SamerunError):
+    """A worker raised, died, hung or ran out of memory."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean a or b?" for the known names nearest to `name`, or ""."""
+    names = list(known)
+    wanted = name.lower()
+    near = difflib.get_close_matches(wanted, names, n=3, cutoff=0.6)
+    near = near or [n for n in names if wanted and wanted in n][:3]
+    return f" Did you mean {' or '.join(near)}?" if near else ""

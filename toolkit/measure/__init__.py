@@ -1,0 +1,1 @@
+"""Timing, its statistics, memory and operation counts."""

@@ -1,0 +1,83 @@
+"""How far a candidate's tensors are from the reference's."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolkit.backends.worker.wire import Array
+
+# A tensor that is zero in exact arithmetic, such as the gradient of a bias before BatchNorm, holds
+# only rounding noise. Its errors are taken relative to this share of its group's median scale.
+FLOOR = 1e-3
+# For a group that is all but zero as a whole.
+ABSOLUTE_FLOOR = 1e-12
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Absolute sizes of one tensor and of its difference. `defect` means "cannot agree"."""
+
+    reference_rms: float = 0.0
+    reference_largest: float = 0.0
+    rms: float = math.inf
+    largest: float = math.inf
+    mean: float = math.inf
+    defect: str | None = None
+    reference_finite: bool = True
+
+    def relative_l2(self, floor: float = ABSOLUTE_FLOOR) -> float:
+        return self.rms / max(self.reference_rms, floor)
+
+    def error(self, floor: float = ABSOLUTE_FLOOR) -> float:
+        """Return the worse of the relative L2 error and the relative largest error."""
+        if self.defect:
+            return math.inf
+        return max(self.relative_l2(floor), self.largest / max(self.reference_largest, floor))
+
+
+_NO_GAP = Gap(rms=0.0, largest=0.0, mean=0.0)
+
+
+def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
+    """Compare two tensors. Integers must be equal, and so must NaNs and infinities."""
+    if reference is None or candidate is None:
+        if reference is candidate:
+            return _NO_GAP
+        return Gap(defect=f"only the {'candidate' if reference is None else 'reference'} has it")
+    if reference.shape != candidate.shape:
+        return Gap(defect=f"shape {reference.shape} against {candidate.shape}")
+    if reference.dtype.kind in "biu":
+        unequal = np.count_nonzero(reference != candidate)
+        return Gap(defect=f"{unequal} of {reference.size} integers differ") if unequal else _NO_GAP
+    ours, theirs = (np.asarray(t, np.float64).ravel() for t in (reference, candidate))
+    finite = np.isfinite(ours)
+    reference_finite = bool(finite.all())
+    if not (reference_finite and np.isfinite(theirs).all()):
+        odd = ~(finite & np.isfinite(theirs))
+        if not np.array_equal(ours[odd], theirs[odd], equal_nan=True):
+            return Gap(defect="NaN or infinity on one side", reference_finite=reference_finite)
+        ours, theirs = np.where(odd, 0, ours), np.where(odd, 0, theirs)
+    if not ours.size:
+        return _NO_GAP
+    with np.errstate(over="ignore"):
+        distance = np.abs(ours - theirs)
+        sizes = (*_rms_and_largest(np.abs(ours)), *_rms_and_largest(distance))
+        return Gap(*sizes, mean=float(distance.mean()), reference_finite=reference_finite)
+
+
+def _rms_and_largest(magnitudes: Array) -> tuple[float, float]:
+    largest = float(magnitudes.max())
+    if largest in (0, math.inf):
+        return largest, largest
+    scaled = magnitudes / largest  # squares of very large or small values leave float64's range
+    return largest * math.sqrt(np.square(scaled, out=scaled).mean()), largest
+
+
+def group_errors(gaps: Mapping[str, Gap]) -> dict[str, float]:
+    """Return the error of each tensor of a group, such as all gradients of one step."""
+    scales = [gap.reference_rms for gap in gaps.values() if gap.reference_rms]
+    # The upper median: of a weight and the bias that BatchNorm cancels, it picks the weight.
+    floor = max(FLOOR * sorted(scales)[len(scales) // 2] if scales else 0, ABSOLUTE_FLOOR)
+    return {name: gap.error(floor) for name, gap in gaps.items()}
