@@ -16,6 +16,7 @@ class Stream(IntEnum):
     CALIBRATION = 2
     EVALUATION = 3
     WEIGHTS = 4
+    JITTER = 5
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

@@ -62,17 +62,19 @@ def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
     if not ours.size:
         return _NO_GAP
     with np.errstate(over="ignore"):
-        distance = np.abs(ours - theirs)
-        sizes = (*_rms_and_largest(np.abs(ours)), *_rms_and_largest(distance))
-        return Gap(*sizes, mean=float(distance.mean()), reference_finite=reference_finite)
+        distance = ours - theirs
+        mean = float(np.abs(distance, out=distance).mean())
+    sizes = (*_rms_and_largest(ours), *_rms_and_largest(distance))
+    return Gap(*sizes, mean=mean, reference_finite=reference_finite)
 
 
-def _rms_and_largest(magnitudes: Array) -> tuple[float, float]:
-    largest = float(magnitudes.max())
+def _rms_and_largest(values: Array) -> tuple[float, float]:
+    largest = float(max(values.max(), -values.min()))
     if largest in (0, math.inf):
-        return largest, largest
-    scaled = magnitudes / largest  # squares of very large or small values leave float64's range
-    return largest * math.sqrt(np.square(scaled, out=scaled).mean()), largest
+        return abs(largest), abs(largest)
+    if not 1e-100 < largest < 1e100:  # the squares would leave float64's range
+        return largest * _rms_and_largest(values / largest)[0], largest
+    return math.sqrt(np.einsum("i,i", values, values) / values.size), largest
 
 
 def group_errors(gaps: Mapping[str, Gap]) -> dict[str, float]:

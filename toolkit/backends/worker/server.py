@@ -40,7 +40,7 @@ class Operations:
         return self.trainer.layout()
 
     def count(self, counter: str, source: dict[str, Any], input_shape: list[int]) -> list[int]:
-        model = build_model(self.adapter, source, seed=0).to(self.adapter.device).eval()
+        model = build_model(self.adapter, source, seed=0).eval()
         # One sample, because thop counts per batch and flowflops per sample.
         return [int(n) for n in COUNTERS[counter](self.adapter, model, (1, *input_shape))]
 

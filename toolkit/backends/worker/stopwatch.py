@@ -1,5 +1,6 @@
 """Reads the clock around work, inside the process that does it."""
 
+import resource
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ def time_block(
     """Run the phases in turn, `calls` times. Return the seconds that each took, per call."""
     totals = dict.fromkeys(phases, 0.0)
     synchronize()
-    cpu_start = time.process_time()
+    cpu_start, kernel_start = time.process_time(), _kernel_time()
     last = time.perf_counter()
     for _ in range(calls):
         for name, phase in phases.items():
@@ -24,9 +25,18 @@ def time_block(
             now = time.perf_counter()
             totals[name] += now - last
             last = now
-    cpu_s = time.process_time() - cpu_start
+    block = {
+        "calls": calls,
+        "cpu_s": (time.process_time() - cpu_start) / calls,
+        "kernel_s": (_kernel_time() - kernel_start) / calls,
+        "phases_s": {name: total / calls for name, total in totals.items()},
+    }
     _wait_until_quiet()
-    return {"phases_s": {name: t / calls for name, t in totals.items()}, "cpu_s": cpu_s / calls}
+    return block
+
+
+def _kernel_time() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime
 
 
 def _wait_until_quiet() -> None:

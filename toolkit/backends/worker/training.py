@@ -3,12 +3,39 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .adapters import Adapter
 from .failures import Mistake, blame_user
 from .wire import Array, Tensors
 
-# Spelled out, because the frameworks' defaults need not agree.
-ADAM_SETTINGS = {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False}
+
+def _single(value: float) -> float:
+    """Round a setting to float32, which is how OneFlow holds it even in a float64 model.
+
+    Left alone, that rounding puts Adam's update 7e-6 off, and BatchNorm over a few values
+    magnifies the rounding of its eps until clean models disagree.
+    """
+    return float(np.float32(value))
+
+
+def _round_settings(model: Any) -> None:
+    for module in model.modules():
+        for name in ("eps", "momentum"):
+            if isinstance(vars(module).get(name), float):
+                setattr(module, name, _single(getattr(module, name)))
+
+
+def _adam(lib: Any, parameters: list[Any], learning_rate: float) -> Any:
+    # Every setting is spelled out, because the frameworks' defaults need not agree.
+    return lib.optim.Adam(
+        parameters,
+        lr=_single(learning_rate),
+        betas=(_single(0.9), _single(0.999)),
+        eps=_single(1e-8),
+        weight_decay=0.0,
+        amsgrad=False,
+    )
 
 
 def _has_batch_statistics(module: Any) -> bool:
@@ -23,13 +50,12 @@ class Trainer:
         self._adapter = adapter
         self._dtype = dtype
         self._model = model.to(getattr(lib, dtype)).to(adapter.device)
+        _round_settings(self._model)
         self._parameters = {n: p for n, p in self._model.named_parameters() if p.requires_grad}
         if not self._parameters:
             raise Mistake("The model has no trainable parameter, so there is no step to compare.")
         self._criterion = lib.nn.CrossEntropyLoss()
-        self._optimizer = lib.optim.Adam(
-            list(self._parameters.values()), lr=learning_rate, **ADAM_SETTINGS
-        )
+        self._optimizer = _adam(lib, list(self._parameters.values()), learning_rate)
         self._updates: dict[str, Any] = {}
 
     def layout(self) -> dict[str, Any]:

@@ -1,0 +1,95 @@
+"""The ratio of two sides' times, its interval and its verdict. docs/timing.md has the reasons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, stats
+
+CONFIDENCE = 0.95
+
+SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive", "void"]
+
+_QUIET_NOISE = 0.04  # the spread of a log ratio when nothing disturbs its pair
+# Two processes of one program differ by about 1%, and by more the longer they spend on page
+# faults: by 19% when that took 40% of a ResNet-18 step.
+_PROCESS_SPREAD = 0.01
+_SPREAD_PER_KERNEL_SHARE = 0.15
+_GRID = 400
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Candidate time over reference time."""
+
+    ratio: float
+    interval: tuple[float, float]
+
+
+def estimate_ratio(rounds: Sequence[ArrayLike], kernel_share: float = 0.0) -> Ratio | None:
+    """Combine rounds, each of (reference, candidate) times. Two pairs in a round are the least.
+
+    `kernel_share` is the share of the time that was spent in the operating system.
+    """
+    fits = [_fit_round(times) for times in rounds if len(np.asarray(times)) > 1]
+    if not fits:
+        return None
+    means, weights, residuals, degrees = np.array(fits).T
+    # The noise is itself estimated, so widen it as Student's t does.
+    quantile = (1 + CONFIDENCE) / 2
+    widening = stats.t.ppf(quantile, degrees.sum()) / stats.norm.ppf(quantile)
+    variances = widening**2 * residuals.sum() / degrees.sum() / weights
+    spread = _PROCESS_SPREAD + _SPREAD_PER_KERNEL_SHARE * kernel_share
+    low, middle, high = map(math.exp, _combine(means, variances, spread))
+    return Ratio(middle, (low, high))
+
+
+def _fit_round(times: ArrayLike) -> tuple[float, float, float, int]:
+    """Return the weighted mean log ratio, total weight, weighted squared residual and its df.
+
+    Noise only adds time, so a pair that took longer than the round's quiet pairs was disturbed,
+    by about its excess, and counts for less. The weight treats both sides alike.
+    """
+    logs = np.log(np.asarray(times, np.float64))  # (pairs, 2)
+    ratios, levels = logs[:, 1] - logs[:, 0], logs.mean(axis=1)
+    excess = np.maximum(levels - np.quantile(levels, 0.1), 0)
+    weights = 1 / (_QUIET_NOISE**2 + excess**2)
+    mean = np.average(ratios, weights=weights)
+    return mean, weights.sum(), (weights * (ratios - mean) ** 2).sum(), len(ratios) - 1
+
+
+def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> list[float]:
+    """Return the low end, median and high end for the mean of a random-effects model.
+
+    A few rounds cannot tell how much processes differ, and one round cannot at all. So average
+    over that spread, under a half-Cauchy prior of scale `spread`, weighted by how well it fits.
+    """
+    spreads = stats.halfcauchy.ppf((np.arange(_GRID) + 0.5) / _GRID, scale=spread)
+    precisions = 1 / (variances + spreads[:, None] ** 2)  # (grid, rounds)
+    totals = precisions.sum(axis=1)
+    centres = (precisions * means).sum(axis=1) / totals
+    misfits = (precisions * (means - centres[:, None]) ** 2).sum(axis=1)
+    log_fits = (np.log(precisions).sum(axis=1) - np.log(totals) - misfits) / 2
+    fits = np.exp(log_fits - log_fits.max())
+    errors = totals**-0.5
+
+    def surplus(value: float, share: float) -> float:
+        return float(np.average(stats.norm.cdf(value, centres, errors), weights=fits)) - share
+
+    bounds = means.min() - 5 * errors.max(), means.max() + 5 * errors.max()
+    tail = (1 - CONFIDENCE) / 2
+    return [optimize.brentq(surplus, *bounds, args=(share,)) for share in (tail, 0.5, 1 - tail)]
+
+
+def speed_verdict(interval: tuple[float, float], margin: float) -> SpeedVerdict:
+    """Say on which side of the margin around 1 the whole interval lies."""
+    low, high = interval
+    if low > 1 + margin:
+        return "slower"
+    if high * (1 + margin) < 1:
+        return "faster"
+    within = low * (1 + margin) >= 1 and high <= 1 + margin
+    return "equivalent" if within else "inconclusive"

@@ -1,0 +1,135 @@
+"""Turns the float64 checks into match, mismatch or inconclusive."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from toolkit.parity.steps import Step
+from toolkit.parity.tensors import Gap, group_errors
+
+# Clean zoo models stay under 1e-6, and the subtlest real faults show at 1e-4.
+TOLERANCE = 1e-5
+# An output that moves less than this between two batches cannot show a fault at the tolerance.
+LEAST_SENSITIVITY = 10 * TOLERANCE
+
+Verdict = Literal["match", "mismatch", "inconclusive"]
+
+# What is compared, and the phase of training that it belongs to.
+PHASES = {
+    "eval_output": "forward",
+    "output": "forward",
+    "loss": "forward",
+    "buffers": "buffers",
+    "gradients": "backward",
+    "update": "optimizer",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    """One group of tensors at one step, represented by its worst."""
+
+    quantity: str
+    step: int
+    tensors: int
+    over_tolerance: int
+    worst_tensor: str
+    error: float
+    defect: str | None
+    reference_finite: bool
+    # The error that rounding a constant to float32 could cause. Measured only after a failure.
+    rounding_noise: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= TOLERANCE
+
+    @property
+    def is_fault(self) -> bool:
+        return not self.passed and bool(self.defect or self.error > (self.rounding_noise or 0))
+
+
+def summarise(quantity: str, step: int, gaps: Mapping[str, Gap]) -> Check:
+    errors = group_errors(gaps)
+    worst = max(errors, key=errors.__getitem__)
+    over = sum(error > TOLERANCE for error in errors.values())
+    finite = all(gap.reference_finite for gap in gaps.values())
+    return Check(quantity, step, len(gaps), over, worst, errors[worst], gaps[worst].defect, finite)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first disagreement of a phase. `layer` is None where no layer has been singled out."""
+
+    layer: str | None
+    phase: str
+    cause: str
+    step: int
+    error: float
+
+
+@dataclass(frozen=True)
+class Parity:
+    verdict: Verdict = "inconclusive"
+    reason: str = "not measured"
+    faults: tuple[Fault, ...] = ()
+    tolerance: float = TOLERANCE
+    largest_error: float | None = None
+    input_sensitivity: float | None = None
+    without_gradient: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+def find_faults(checks: Sequence[Check]) -> tuple[Fault, ...]:
+    first: dict[str, Check] = {}
+    for check in checks:
+        if check.is_fault:
+            first.setdefault(PHASES[check.quantity], check)
+    return tuple(Fault(None, phase, _describe(c), c.step, c.error) for phase, c in first.items())
+
+
+def _describe(check: Check) -> str:
+    amount = check.defect or f"relative error {check.error:.1e}"
+    if check.worst_tensor == check.quantity:
+        what = "output in evaluation mode" if check.quantity == "eval_output" else check.quantity
+        return f"the {what} differs: {amount}"
+    what = "updates" if check.quantity == "update" else check.quantity
+    return (
+        f"{check.over_tolerance} of {check.tensors} {what} differ, "
+        f"worst {check.worst_tensor}: {amount}"
+    )
+
+
+def judge(
+    checks: Sequence[Check], sensitivity: float, steps_done: int, steps_wanted: int
+) -> tuple[Verdict, str]:
+    """Return the verdict and its reason. `match` needs a test that could have failed."""
+    faulty = [check for check in checks if check.is_fault]
+    if steps_done > 1 and _may_be_a_kink(faulty):
+        return "inconclusive", (
+            f"only the gradients of step {faulty[0].step} differ, as they do when rounding puts a "
+            "value on the other side of a ReLU's corner. Try another --seed and more --steps"
+        )
+    if faulty:
+        return "mismatch", _describe(faulty[0])
+    if not all(check.reference_finite for check in checks):
+        return "inconclusive", "the reference itself gives NaN or infinity"
+    if noisy := [check for check in checks if not check.passed]:
+        return "inconclusive", (
+            f"{_describe(noisy[0])}, but here the model magnifies rounding to "
+            f"{noisy[0].rounding_noise:.1e}. Raise --batch-size or --input-shape"
+        )
+    if not sensitivity >= LEAST_SENSITIVITY:
+        return "inconclusive", (
+            f"the output all but ignores the input (two batches differ by {sensitivity:.1e}), "
+            "so a fault could not show"
+        )
+    if steps_done < steps_wanted:
+        return "inconclusive", f"stopped after {steps_done} of {steps_wanted} steps"
+    largest = max(check.error for check in checks)
+    return "match", f"largest float64 error {largest:.1e}, tolerance {TOLERANCE:.0e}"
+
+
+def _may_be_a_kink(faulty: Sequence[Check]) -> bool:
+    return len(faulty) == 1 and faulty[0].quantity == "gradients" and not faulty[0].defect
