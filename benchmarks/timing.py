@@ -7,13 +7,13 @@ loop's. The exit code is 1 if a target is missed. docs/benchmarks.md has the cur
 
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import TextIO
@@ -25,13 +25,14 @@ from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.compare.step_timer import StepTimer
 from toolkit.measure.speed import Speed, summarise_speed
-from toolkit.measure.timing import Sample, time_pairs
+from toolkit.measure.timing import Allocator, Sample, Side, time_pairs
 from toolkit.parity.batches import Batches
 from toolkit.parity.zoo import ModelSource
 
 HERE = Path(__file__).resolve().parent
 BATCH_SIZE = 2
 MARGIN = 0.03
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
 Row = tuple[str, str, str, bool]  # what, figure, target, met
 
@@ -41,28 +42,28 @@ class Bench:
     trials: int
     budget_s: float
     size: int
-    steady_allocator: bool
+    allocator: Allocator
     log: Path
     raw: TextIO | None
 
     def timer(self, candidate: str) -> StepTimer:
         specs = [
-            WorkerSpec(role, BACKENDS["torch"], default_threads(), 600, self.log, self.steady_allocator)
+            WorkerSpec(role, BACKENDS["torch"], default_threads(), 600, self.log)
             for role in ("reference", "candidate")
         ]
         models = [ModelSource(name, HERE / "timing_models.py") for name in ("plain", candidate)]
         batch = Batches(0, BATCH_SIZE, (3, self.size, self.size)).training(0, classes=1000)
-        return StepTimer(specs, "cpu", models, seed=0, state={}, batch=batch)
+        return StepTimer(specs, "cpu", models, 0, self.allocator, state={}, batch=batch)
 
     def ours(self, candidate: str, trial: int) -> Speed:
         samples: list[Sample] = []
         time_pairs(self.timer(candidate).open_round, self.budget_s, trial, samples.append)
-        speed = summarise_speed(samples, BATCH_SIZE, MARGIN)
+        speed = summarise_speed(samples, self.allocator, BATCH_SIZE, MARGIN)
         assert speed.interval
         low, high = speed.interval
         click.echo(
             f"{trial + 1:2} {candidate}: {speed.ratio:.3f} ({low:.3f} to {high:.3f}) "
-            f"{speed.verdict}, {len(samples)} pairs in {speed.rounds} rounds",
+            f"{speed.verdict}, {len(speed.judged_samples)} pairs in {speed.rounds} rounds",
             err=True,
         )
         if self.raw:
@@ -70,11 +71,15 @@ class Bench:
         return speed
 
     @contextmanager
-    def peer(self) -> Iterator[Callable[[str], float]]:
+    def peer(self, allocator: Allocator) -> Iterator[Callable[[str], float]]:
         """Start a fresh process without samerun. The first thing to ask it is "", for "ready"."""
         arguments = map(str, (BATCH_SIZE, self.size, default_threads()))
         command = [sys.executable, str(HERE / "timing_peer.py"), *arguments]
-        with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+        environment = {**os.environ, **(STEADY_MALLOC if allocator == "steady" else {})}
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, env=environment, text=True, bufsize=1
+        ) as process:
 
             def ask(request: str) -> float:
                 assert process.stdin and process.stdout
@@ -89,7 +94,7 @@ class Bench:
                 process.kill()
 
     def theirs(self) -> float:
-        with self.peer() as first, self.peer() as second:
+        with self.peer("system") as first, self.peer("system") as second:
             first(""), second("")
             times = [ask(f"autorange {self.budget_s / 2}") for ask in (first, second)]
         click.echo(f"   blocked_autorange: {times[1] / times[0]:.3f}", err=True)
@@ -101,14 +106,21 @@ def rms_error(ratios: list[float]) -> float:
 
 
 def against_itself(bench: Bench) -> list[Row]:
-    speeds, others = zip(*((bench.ours("plain", n), bench.theirs()) for n in range(bench.trials)), strict=True)
+    speeds, others = zip(
+        *((bench.ours("plain", n), bench.theirs()) for n in range(bench.trials)), strict=True
+    )
     ours, theirs = rms_error([speed.ratio for speed in speeds]), rms_error(list(others))
     false = sum(speed.verdict in ("faster", "slower") for speed in speeds)
     held = sum(speed.interval[0] <= 1 <= speed.interval[1] for speed in speeds)
     n = bench.trials
     return [
         ("RMS error of our ratio", f"{ours:.2%}", "at most 2%", ours <= 0.02),
-        (f"over blocked_autorange's {theirs:.2%}", f"{ours / theirs:.2f}", "at most 1/3", 3 * ours <= theirs),
+        (
+            f"over blocked_autorange's {theirs:.2%}",
+            f"{ours / theirs:.2f}",
+            "at most 1/3",
+            3 * ours <= theirs,
+        ),
         ("false faster or slower", f"{false} of {n}", "at most 1 in 20", 20 * false <= n),
         ("interval holds 1", f"{held} of {n}", "at least 18 in 20", 20 * held >= 18 * n),
     ]
@@ -121,22 +133,35 @@ def against_planted(bench: Bench) -> list[Row]:
 
 
 def against_bare_loop(bench: Bench) -> list[Row]:
-    """Alternate three steps timed our way, one at a time, with three steps of a bare loop."""
-    log_ratios = []
+    """Both of our step times, each against a bare loop under the same allocator."""
+    logs: dict[Allocator, list[float]] = {"system": [], "steady": []}
     for trial in range(bench.trials):
-        with bench.peer() as bare, bench.timer("plain").open_round() as (side, _):
-            bare(""), side(3)
-            pairs = []
-            for _ in range(5):
-                ours = []
-                for _ in range(3):
-                    time.sleep(0.1)  # as while the other side has its turn
-                    ours.append(side(1).total_s)
-                pairs.append(math.log(fmean(ours) / bare("loop 3")))
-        log_ratios.append(median(pairs))
-        click.echo(f"{trial + 1:2} ours over bare: {math.exp(log_ratios[-1]):.3f}", err=True)
-    ratio = math.exp(fmean(log_ratios))
-    return [("our step time over a bare loop's", f"{ratio:.3f}", "0.97 to 1.03", abs(ratio - 1) <= 0.03)]
+        with (
+            bench.peer("system") as system,
+            bench.peer("steady") as steady,
+            replace(bench, allocator="steady").timer("plain").open_round() as current,
+        ):
+            assert current.steady_allocator
+            system(""), steady("")
+            logs["system"].append(log_ratio_to_loop(current.sides, system))
+            current.steady_allocator()
+            logs["steady"].append(log_ratio_to_loop(current.sides, steady))
+        latest = (f"{name} {math.exp(values[-1]):.3f}" for name, values in logs.items())
+        click.echo(f"{trial + 1:2} ours over bare: {', '.join(latest)}", err=True)
+    ratios = {name: math.exp(fmean(values)) for name, values in logs.items()}
+    return [
+        (f"step time over a bare loop's, {name}", f"{r:.3f}", "0.97 to 1.03", abs(r - 1) <= 0.03)
+        for name, r in ratios.items()
+    ]
+
+
+def log_ratio_to_loop(sides: Sequence[Side], bare: Callable[[str], float]) -> float:
+    """Alternate a pair of blocks as we take them with two steps of the loop."""
+    for side in sides:
+        side(2)
+    return median(
+        math.log(fmean(side(1).total_s for side in sides) / bare("loop 2")) for _ in range(6)
+    )
 
 
 PARTS = {"self": against_itself, "planted": against_planted, "bare": against_bare_loop}
@@ -145,23 +170,23 @@ PARTS = {"self": against_itself, "planted": against_planted, "bare": against_bar
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--trials", default=20)
-@click.option("--time-budget", default=60.0, help="Seconds for one ratio, by either method.")
+@click.option("--time-budget", default=40.0, help="Seconds for one ratio, by either method.")
 @click.option("--size", default=224, help="Height and width of the images.")
-@click.option("--steady-allocator", is_flag=True, help="For our side only.")
+@click.option("--allocator", type=click.Choice(["steady", "system"]), default="steady")
 @click.option("--raw", type=click.File("w"), help="Write each trial's samples as a line of JSON.")
 def main(
     parts: tuple[str, ...],
     trials: int,
     time_budget: float,
     size: int,
-    steady_allocator: bool,
+    allocator: Allocator,
     raw: TextIO | None,
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(trials, time_budget, size, steady_allocator, Path(folder, "log"), raw)
+        bench = Bench(trials, time_budget, size, allocator, Path(folder, "log"), raw)
         rows = [row for part in parts or PARTS for row in PARTS[part](bench)]
     for what, figure, target, met in rows:
-        click.echo(f"{what:36} {figure:>9}   {target:18} {'met' if met else 'MISSED'}")
+        click.echo(f"{what:40} {figure:>9}   {target:18} {'met' if met else 'MISSED'}")
     sys.exit(not all(met for *_, met in rows))
 
 

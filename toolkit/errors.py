@@ -16,6 +16,12 @@ class InputError(SamerunError):
     exit_code = 2
 
 
+class CheckFailed(SamerunError):
+    """The command ran, and what --check asked for does not hold."""
+
+    exit_code = 1
+
+
 class WorkerError(SamerunError):
     """A worker raised, died, hung or ran out of memory."""
 

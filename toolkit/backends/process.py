@@ -19,8 +19,6 @@ from toolkit.interrupts import shielded
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _POLL_S = 0.5
 _LESS_MEMORY = "Try a smaller --batch-size or --input-shape."
-# glibc then keeps freed memory, where by default it returns some and faults it in again.
-_STEADY_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,6 @@ class WorkerSpec:
     threads: int
     timeout_s: float  # for one request
     log_path: Path
-    steady_allocator: bool = False
 
 
 def _environment(spec: WorkerSpec) -> dict[str, str]:
@@ -43,7 +40,6 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
         **threads,
         "NVIDIA_TF32_OVERRIDE": "0",  # binds cuBLAS and cuDNN, whatever a framework asks for
         "PYTHONUNBUFFERED": "1",  # so that the log is whole after an abort
-        **(_STEADY_ALLOCATOR if spec.steady_allocator else {}),
         **spec.backend.environment,
     }
 

@@ -71,7 +71,9 @@ class Comparison:
 
             pair = build_pair(workers, config.models, config.seed, "float32", LEARNING_RATE)
             pair.load(start)
-            for done, precision in enumerate(train_freely(pair, batches, classes, float64.outputs), 1):
+            for done, precision in enumerate(
+                train_freely(pair, batches, classes, float64.outputs), 1
+            ):
                 self.result = replace(self.result, precision=precision)
                 losses = precision.steps[-1].reference_loss, precision.steps[-1].candidate_loss
                 log.info("Float32 step %d of %d: losses %.6f and %.6f", done, config.steps, *losses)
@@ -99,7 +101,9 @@ class Comparison:
         config = self._config
         log.info("Timing training steps for about %g s", config.time_budget_s)
         batch = config.batches.training(0, classes)
-        timer = StepTimer(self._specs, device, config.models, config.seed, start, batch)
+        timer = StepTimer(
+            self._specs, device, config.models, config.seed, config.allocator, start, batch
+        )
         samples: list[Sample] = []
 
         def record(sample: Sample) -> None:
@@ -111,7 +115,7 @@ class Comparison:
             time_pairs(timer.open_round, config.time_budget_s, config.seed, record)
         finally:
             with shielded():
-                speed = summarise_speed(samples, config.batch_size, config.margin)
+                speed = summarise_speed(samples, config.allocator, config.batch_size, config.margin)
                 if self.result.parity.verdict == "mismatch":
                     speed = replace(speed, verdict="void")
                 self.result = replace(self.result, speed=speed, memory=timer.memory)

@@ -1,13 +1,13 @@
 """What a comparison is asked to do, checked before any long work."""
 
 import math
-import platform
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.errors import InputError
+from toolkit.measure.timing import Allocator
 from toolkit.parity.batches import Batches
 from toolkit.parity.zoo import ModelSource
 
@@ -30,7 +30,7 @@ class CompareConfig:
     steps: int
     time_budget_s: float
     margin: float
-    allocator: str
+    allocator: Allocator
     device: str
     threads: int
     seed: int
@@ -44,8 +44,6 @@ class CompareConfig:
                 f"One batch would hold {values:,} values, and the limit is "
                 f"{MOST_INPUT_VALUES:,}. Lower --batch-size or --input-shape."
             )
-        if self.allocator == "steady" and platform.libc_ver()[0] != "glibc":
-            raise InputError("--allocator steady needs Linux with glibc. Use --allocator default.")
 
     @property
     def models(self) -> tuple[ModelSource, ModelSource]:
@@ -56,10 +54,9 @@ class CompareConfig:
         return Batches(self.seed, self.batch_size, self.input_shape)
 
     def workers(self, log_folder: Path) -> list[WorkerSpec]:
-        steady = self.allocator == "steady"
         return [
             WorkerSpec(
-                role, BACKENDS[name], self.threads, self.timeout_s, log_folder / f"{role}.log", steady
+                role, BACKENDS[name], self.threads, self.timeout_s, log_folder / f"{role}.log"
             )
             for role, name in zip(ROLES, (self.reference, self.candidate), strict=True)
         ]

@@ -8,7 +8,7 @@ from toolkit.backends.pool import call_each, running
 from toolkit.backends.process import Worker, WorkerSpec
 from toolkit.backends.worker.wire import Tensors
 from toolkit.measure.memory import Memory, peak_memory
-from toolkit.measure.timing import Block, Side
+from toolkit.measure.timing import Allocator, Block, Round, Side
 from toolkit.parity.pair import build_pair
 from toolkit.parity.zoo import ModelSource
 
@@ -21,22 +21,36 @@ class StepTimer:
     device: str
     models: Sequence[ModelSource]
     seed: int
+    allocator: Allocator
     state: Tensors
     batch: Tensors
     memory: dict[str, Memory] = field(default_factory=dict)
 
     @contextmanager
-    def open_round(self) -> Iterator[list[Side]]:
+    def open_round(self) -> Iterator[Round]:
         with running(self.specs, self.device) as workers:
             # A rate of 0 does all of Adam's work and keeps the weights. Learning one batch by
             # heart would end in denormal gradients, which are many times slower on a CPU.
             build_pair(workers, self.models, self.seed, "float32", learning_rate=0).load(self.state)
             call_each(workers, "stage_training_step", **self.batch)
-            yield [_side(worker) for worker in workers]
-            for worker in workers:
-                role, peak = worker.spec.role, peak_memory(worker, self.device)
-                peaks = (peak, self.memory.get(role, peak))
-                self.memory[role] = max(peaks, key=lambda memory: memory.peak_resident_bytes)
+            sides = [_side(worker) for worker in workers]
+
+            def make_steady() -> None:
+                self._note_memory(workers)  # first, because a steady heap may grow larger
+                call_each(workers, "steady_allocator")
+
+            if self.allocator == "steady":
+                yield Round(sides, make_steady)
+            else:
+                yield Round(sides)
+                self._note_memory(workers)
+
+    def _note_memory(self, workers: Sequence[Worker]) -> None:
+        peaks = {worker.spec.role: peak_memory(worker, self.device) for worker in workers}
+        self.memory = {
+            role: max(peak, self.memory.get(role, peak), key=lambda m: m.peak_resident_bytes)
+            for role, peak in peaks.items()
+        }
 
 
 def _side(worker: Worker) -> Side:

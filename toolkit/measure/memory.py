@@ -1,8 +1,11 @@
-"""The memory that a worker has used."""
+"""The memory that a worker has used, and the allocator under which it is timed."""
 
+import platform
 from dataclasses import dataclass
 
 from toolkit.backends.process import Worker
+from toolkit.errors import InputError
+from toolkit.measure.timing import Allocator
 
 
 @dataclass(frozen=True)
@@ -11,6 +14,14 @@ class Memory:
 
     peak_resident_bytes: int
     peak_gpu_bytes: int | None
+
+
+def choose_allocator(requested: str) -> Allocator:
+    """Resolve auto, steady or system. Only glibc's malloc can be made steady."""
+    possible = platform.libc_ver()[0] == "glibc"
+    if requested == "steady" and not possible:
+        raise InputError("--allocator steady needs Linux with glibc. Use --allocator auto.")
+    return "steady" if possible and requested != "system" else "system"
 
 
 def peak_memory(worker: Worker, device: str) -> Memory:

@@ -14,10 +14,6 @@ CONFIDENCE = 0.95
 SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive", "void"]
 
 _QUIET_NOISE = 0.04  # the spread of a log ratio when nothing disturbs its pair
-# Two processes of one program differ by about 1%, and by more the longer they spend on page
-# faults: by 19% when that took 40% of a ResNet-18 step.
-_PROCESS_SPREAD = 0.01
-_SPREAD_PER_KERNEL_SHARE = 0.15
 _GRID = 400
 
 
@@ -29,10 +25,10 @@ class Ratio:
     interval: tuple[float, float]
 
 
-def estimate_ratio(rounds: Sequence[ArrayLike], kernel_share: float = 0.0) -> Ratio | None:
+def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
     """Combine rounds, each of (reference, candidate) times. Two pairs in a round are the least.
 
-    `kernel_share` is the share of the time that was spent in the operating system.
+    `spread` is how much the log ratio typically differs from one pair of processes to the next.
     """
     fits = [_fit_round(times) for times in rounds if len(np.asarray(times)) > 1]
     if not fits:
@@ -42,7 +38,6 @@ def estimate_ratio(rounds: Sequence[ArrayLike], kernel_share: float = 0.0) -> Ra
     quantile = (1 + CONFIDENCE) / 2
     widening = stats.t.ppf(quantile, degrees.sum()) / stats.norm.ppf(quantile)
     variances = widening**2 * residuals.sum() / degrees.sum() / weights
-    spread = _PROCESS_SPREAD + _SPREAD_PER_KERNEL_SHARE * kernel_share
     low, middle, high = map(math.exp, _combine(means, variances, spread))
     return Ratio(middle, (low, high))
 

@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from toolkit.measure.ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_ratio, speed_verdict
-from toolkit.measure.timing import Block, Sample
+from toolkit.measure.timing import Allocator, Block, Sample
+
+# How much two processes of one program typically differ. Under the system allocator ResNet-18
+# showed 5% at 224 px and 19% at 64 px; the prior's long tail allows for the latter.
+PROCESS_SPREAD = {"steady": 0.01, "system": 0.05}
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class SideSpeed:
     phases_ms: dict[str, float]
     samples_per_s: float
     busy_cores: float
-    kernel_share: float
+    system_allocator_step_ms: float | None  # as in a plain script: from few blocks, so rough
 
 
 @dataclass(frozen=True)
@@ -27,42 +31,52 @@ class Speed:
     interval: tuple[float, float] | None = None
     confidence: float = CONFIDENCE
     margin: float | None = None
+    allocator: Allocator | None = None
     rounds: int = 0
     phases: dict[str, Ratio] = field(default_factory=dict)
     sides: dict[str, SideSpeed] = field(default_factory=dict)
     samples: tuple[Sample, ...] = ()
 
+    @property
+    def judged_samples(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.allocator == self.allocator]
 
-def summarise_speed(samples: Sequence[Sample], batch_size: int, margin: float) -> Speed:
-    """Judge the samples. With too few for an interval, only the samples themselves are kept."""
-    unjudged = Speed(margin=margin, samples=tuple(samples))
+
+def summarise_speed(
+    taken: Sequence[Sample], allocator: Allocator, batch_size: int, margin: float
+) -> Speed:
+    """Judge the samples of one allocator. With too few for an interval, only keep them."""
+    unjudged = Speed(margin=margin, allocator=allocator, samples=tuple(taken))
+    samples = unjudged.judged_samples
     if not samples:
         return unjudged
     sides = {
-        "reference": _side_speed([sample.reference for sample in samples], batch_size),
-        "candidate": _side_speed([sample.candidate for sample in samples], batch_size),
+        role: _side_speed(
+            [getattr(sample, role) for sample in samples],
+            [getattr(sample, role) for sample in taken if sample.allocator == "system"],
+            batch_size,
+        )
+        for role in ("reference", "candidate")
     }
-    kernel_share = max(side.kernel_share for side in sides.values())
 
     def ratio_of(seconds: Callable[[Block], float]) -> Ratio | None:
         rounds = defaultdict(list)
         for sample in samples:
             rounds[sample.round].append((seconds(sample.reference), seconds(sample.candidate)))
-        return estimate_ratio(list(rounds.values()), kernel_share)
+        return estimate_ratio(list(rounds.values()), PROCESS_SPREAD[allocator])
 
     whole = ratio_of(lambda block: block.total_s)
     if whole is None:
         return unjudged
     phases = {name: ratio_of(_phase(name)) for name in samples[0].reference.phases_s}
-    return Speed(
-        speed_verdict(whole.interval, margin),
-        whole.ratio,
-        whole.interval,
-        margin=margin,
+    return replace(
+        unjudged,
+        verdict=speed_verdict(whole.interval, margin),
+        ratio=whole.ratio,
+        interval=whole.interval,
         rounds=len({sample.round for sample in samples}),
         phases={name: ratio for name, ratio in phases.items() if ratio},
         sides=sides,
-        samples=tuple(samples),
     )
 
 
@@ -70,7 +84,7 @@ def _phase(name: str) -> Callable[[Block], float]:
     return lambda block: block.phases_s[name]
 
 
-def _side_speed(blocks: Sequence[Block], batch_size: int) -> SideSpeed:
+def _side_speed(blocks: Sequence[Block], system: Sequence[Block], batch_size: int) -> SideSpeed:
     step_s = median(block.total_s for block in blocks)
     wall_s = sum(block.total_s for block in blocks)
     return SideSpeed(
@@ -78,5 +92,5 @@ def _side_speed(blocks: Sequence[Block], batch_size: int) -> SideSpeed:
         phases_ms={name: 1000 * median(map(_phase(name), blocks)) for name in blocks[0].phases_s},
         samples_per_s=batch_size / step_s,
         busy_cores=sum(block.cpu_s for block in blocks) / wall_s,
-        kernel_share=sum(block.kernel_s for block in blocks) / wall_s,
+        system_allocator_step_ms=1000 * median(b.total_s for b in system) if system else None,
     )

@@ -9,22 +9,26 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Literal
 
 LEAST_PAIRS = 3  # fewer say next to nothing about the noise
 _MOST_ROUNDS = 10
 _BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
+_SYSTEM_SHARE = 0.025  # of the budget, in each round, before the allocator is made steady
+
+Allocator = Literal["system", "steady"]
 
 
 @dataclass(frozen=True)
 class Block:
-    """Seconds per call, read inside the process that did the work."""
+    """Figures per call, read inside the process that did the work."""
 
     calls: int
     phases_s: dict[str, float]
     cpu_s: float
-    kernel_s: float  # the part of `cpu_s` spent in the operating system, mostly on page faults
+    page_faults: float
 
     @property
     def total_s(self) -> float:
@@ -36,18 +40,25 @@ class Sample:
     """A block of each side, run one straight after the other."""
 
     round: int
+    allocator: Allocator
     reference_first: bool
     reference: Block
     candidate: Block
 
 
 Side = Callable[[int], Block]
-# Starts a fresh reference and candidate, and ends them.
-OpenRound = Callable[[], AbstractContextManager[Sequence[Side]]]
+
+
+@dataclass(frozen=True)
+class Round:
+    """A fresh reference and candidate, and how to make their allocators steady, if wanted."""
+
+    sides: Sequence[Side]
+    steady_allocator: Callable[[], None] | None = None
 
 
 def time_pairs(
-    open_round: OpenRound,
+    open_round: Callable[[], AbstractContextManager[Round]],
     budget_s: float,
     seed: int,
     record: Callable[[Sample], None],
@@ -55,55 +66,76 @@ def time_pairs(
 ) -> None:
     """Spend the budget on samples, and hand each to `record` as it is taken.
 
-    The budget starts once the first pair of processes is ready. It is overrun only for one cold
-    pair and `LEAST_PAIRS` samples. How much is sampled never depends on the ratio seen so far.
+    The budget starts once the first pair of processes is ready. It is overrun only for the least
+    that gives an interval. How much is sampled never depends on the ratio seen so far.
     """
     rng = random.Random(seed)
     index, rounds, deadline = 0, 1, math.inf
     while index < rounds:
         opened = clock()
-        with open_round() as sides:
+        with open_round() as current:
             start_up_s = clock() - opened
             deadline = min(deadline, clock() + budget_s)
-            calls, pair_s = _warm_up(sides, budget_s, clock)
-            overhead_s = clock() - opened
-            # A fresh pair of processes is worth its start if it is then sampled for as long.
-            round_s = overhead_s + max(overhead_s, LEAST_PAIRS * pair_s)
+            sampler = _Sampler(current.sides, index, clock)
+            sampler.warm_up(budget_s)
+            if current.steady_allocator:
+                for first in _orders(max(1, int(_SYSTEM_SHARE * budget_s / sampler.pair_s)), rng):
+                    record(sampler.sample(first))
+                current.steady_allocator()
+                sampler.allocator = "steady"
+                sampler.sample(reference_first=True)  # the heap grows to its full size
+            overhead_s, pair_s = clock() - opened, sampler.pair_s
             if index == 0:
-                rounds = max(1, min(int((budget_s + start_up_s) / round_s), _MOST_ROUNDS))
+                # A fresh pair of processes is worth its start if it is then sampled for as long.
+                round_s = overhead_s + max(overhead_s, LEAST_PAIRS * pair_s)
+                rounds = max(1, min(round((budget_s + start_up_s) / round_s), _MOST_ROUNDS))
             later = rounds - index - 1
             sampling_s = (deadline - clock() - later * overhead_s) / (later + 1)
-            for taken, reference_first in enumerate(_orders(int(sampling_s / pair_s), rng)):
+            for taken, first in enumerate(_orders(max(LEAST_PAIRS, int(sampling_s / pair_s)), rng)):
                 if taken >= LEAST_PAIRS and clock() + pair_s > deadline:
                     break
-                blocks = {i: sides[i](calls[i]) for i in ((0, 1) if reference_first else (1, 0))}
-                record(Sample(index, reference_first, blocks[0], blocks[1]))
+                record(sampler.sample(first))
         index += 1
         if clock() + overhead_s + LEAST_PAIRS * pair_s > deadline:
             return
 
 
-def _warm_up(
-    sides: Sequence[Side], budget_s: float, clock: Callable[[], float]
-) -> tuple[list[int], float]:
-    """Run until neither side is getting faster. Return calls per block, and the cost of a pair."""
-    deadline = clock() + _WARM_UP_SHARE * budget_s
-    block_s = min(_BLOCK_S, budget_s / 50)
-    calls, before = [1, 1], [math.inf, math.inf]
-    steady = [False, False]
-    while True:
-        started = clock()
-        times = [side(count).total_s for side, count in zip(sides, calls, strict=True)]
-        between_s = clock() - started - sum(t * n for t, n in zip(times, calls, strict=True))
-        calls = [max(1, round(block_s / t)) for t in times]
-        steady = [s or t >= _STEADY * b for s, t, b in zip(steady, times, before, strict=True)]
-        if all(steady) or clock() >= deadline:
-            return calls, between_s + sum(t * n for t, n in zip(times, calls, strict=True))
-        before = times
+class _Sampler:
+    """Runs pairs of blocks in one round, and knows what the cheapest pair has cost."""
+
+    def __init__(self, sides: Sequence[Side], index: int, clock: Callable[[], float]) -> None:
+        self._sides, self._index, self._clock = sides, index, clock
+        self._calls = [1, 1]
+        self.allocator: Allocator = "system"
+        self.pair_s = math.inf
+
+    def sample(self, reference_first: bool) -> Sample:
+        started = self._clock()
+        order = (0, 1) if reference_first else (1, 0)
+        blocks = {side: self._sides[side](self._calls[side]) for side in order}
+        self.pair_s = min(self.pair_s, self._clock() - started)
+        return Sample(self._index, self.allocator, reference_first, blocks[0], blocks[1])
+
+    def warm_up(self, budget_s: float) -> None:
+        """Run until neither side is getting faster, and settle the calls in a block."""
+        deadline = self._clock() + _WARM_UP_SHARE * budget_s
+        block_s = min(_BLOCK_S, budget_s / 50)
+        before, steady = [math.inf, math.inf], [False, False]
+        while not all(steady):
+            sample = self.sample(reference_first=True)
+            times = [sample.reference.total_s, sample.candidate.total_s]
+            calls = [max(1, round(block_s / t)) for t in times]
+            more = zip(times, calls, self._calls, strict=True)
+            self.pair_s += sum(t * max(0, new - old) for t, new, old in more)
+            steady = [s or t >= _STEADY * b for s, t, b in zip(steady, times, before, strict=True)]
+            self._calls, before = calls, times
+            if self._clock() >= deadline:
+                return
 
 
 def _orders(count: int, rng: random.Random) -> list[bool]:
     """Return who goes first in each pair: at random, and each side as often as the other."""
-    orders = [index % 2 == 0 for index in range(max(count, LEAST_PAIRS))]
+    odd_one = rng.randrange(2)
+    orders = [index % 2 == odd_one for index in range(count)]
     rng.shuffle(orders)
     return orders

@@ -101,7 +101,9 @@ def build_pair(
 def require_same_layout(reference: Shapes, candidate: Shapes) -> None:
     missing = [name for name in reference if name not in candidate]
     extra = [name for name in candidate if name not in reference]
-    reshaped = [name for name in reference if candidate.get(name, reference[name]) != reference[name]]
+    reshaped = [
+        name for name in reference if candidate.get(name, reference[name]) != reference[name]
+    ]
     count = len(missing) + len(extra) + len(reshaped)
     if not count:
         return

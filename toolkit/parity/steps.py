@@ -23,4 +23,6 @@ class Step:
         """Summarise two answers of `Trainer.differentiate`."""
         gap = measure_gap(reference["output"], candidate["output"])
         losses = reference["loss"], candidate["loss"]
-        return cls(step, *losses, abs(losses[0] - losses[1]), gap.largest, gap.mean, gap.relative_l2())
+        return cls(
+            step, *losses, abs(losses[0] - losses[1]), gap.largest, gap.mean, gap.relative_l2()
+        )

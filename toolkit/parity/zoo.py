@@ -1,6 +1,7 @@
 """Turns `NAME` or `FILE.py:FUNC` into something that a worker can build."""
 
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ class ModelSource:
         return {"path": path, "function": self.function, "arguments": self.arguments}
 
 
-def resolve_model(text: str, folder: Path) -> ModelSource:
-    """Look a name up, in any case, or find a file. A relative path starts at `folder`."""
+def resolve_model(text: str, locate: Callable[[str], Path] = Path) -> ModelSource:
+    """Look a name up, in any case, or find a file. `locate` turns its name into a path."""
     name = text.strip()
     if (entry := ZOO.get(name.lower())) is not None:
         shape = tuple(entry.get("input_shape", DEFAULT_INPUT_SHAPE))
@@ -44,7 +45,7 @@ def resolve_model(text: str, folder: Path) -> ModelSource:
         )
     if not file.lower().endswith(".py") or not function.isidentifier():
         raise InputError(f"{name!r} is not of the form FILE.py:FUNC.")
-    path = (folder / Path(file).expanduser()).absolute()
+    path = locate(file).absolute()
     try:
         path.open("rb").close()
     except OSError as error:

@@ -1,9 +1,24 @@
-"""This process's resident memory."""
+"""This process's resident memory, and its allocator."""
 
+import ctypes
 import re
 import resource
 import sys
 from pathlib import Path
+
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+
+
+def steady_allocator() -> None:
+    """Make glibc's malloc keep what is freed, for the rest of this process's life.
+
+    By default it returns some memory after each step and faults it in again. How much depends on
+    the heap's chance layout, so two processes of one program can differ by 30% for good.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    if not (mallopt(_M_TRIM_THRESHOLD, -1) and mallopt(_M_MMAP_MAX, 0)):
+        raise RuntimeError("malloc refused the settings. Use --allocator system.")
 
 
 def peak_resident_bytes() -> int:

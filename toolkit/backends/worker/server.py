@@ -1,5 +1,6 @@
 """Answers the host's requests, one at a time."""
 
+import importlib.metadata
 import os
 import socket
 import sys
@@ -11,7 +12,7 @@ from . import wire
 from .adapters import ADAPTERS, Adapter
 from .counters import COUNTERS
 from .failures import Mistake, is_out_of_memory, one_line
-from .memory import peak_resident_bytes
+from .memory import peak_resident_bytes, steady_allocator
 from .models import build_model
 from .stopwatch import time_block
 from .training import Trainer
@@ -30,6 +31,11 @@ class Operations:
 
     def use_device(self, device: str) -> str | None:
         return self.adapter.use_device(device)
+
+    def describe_zoo(self) -> str:
+        name = self.adapter.zoo_module
+        importlib.import_module(f"{name}.models")  # one built for another release fails here
+        return f"{name} {importlib.metadata.version(name)}"
 
     def build(
         self, source: dict[str, Any], seed: int, dtype: str, learning_rate: float
@@ -52,6 +58,9 @@ class Operations:
 
     def peak_resident_bytes(self) -> int:
         return peak_resident_bytes()
+
+    def steady_allocator(self) -> None:
+        steady_allocator()
 
 
 def _answer(operations: Operations, request: dict[str, Any]) -> dict[str, Any]:

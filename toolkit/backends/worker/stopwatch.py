@@ -16,7 +16,7 @@ def time_block(
     """Run the phases in turn, `calls` times. Return the seconds that each took, per call."""
     totals = dict.fromkeys(phases, 0.0)
     synchronize()
-    cpu_start, kernel_start = time.process_time(), _kernel_time()
+    cpu_start, faults_start = time.process_time(), _page_faults()
     last = time.perf_counter()
     for _ in range(calls):
         for name, phase in phases.items():
@@ -28,15 +28,15 @@ def time_block(
     block = {
         "calls": calls,
         "cpu_s": (time.process_time() - cpu_start) / calls,
-        "kernel_s": (_kernel_time() - kernel_start) / calls,
+        "page_faults": (_page_faults() - faults_start) / calls,
         "phases_s": {name: total / calls for name, total in totals.items()},
     }
     _wait_until_quiet()
     return block
 
 
-def _kernel_time() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_stime
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _wait_until_quiet() -> None:

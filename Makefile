@@ -1,0 +1,49 @@
+# `make compare` and `make test` do all set-up, into .venv.
+# Pass parameters to the recipe with ARGS: make compare ARGS='-P model=resnet18'
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export MLFLOW_DISABLE_TELEMETRY := true
+export MLFLOW_MODEL_CATALOG_URI :=
+
+.PHONY: compare ui test lint setup setup-dev generate pins benchmark
+
+# `mlflow run` would create a new store itself, and crashes if another does so at the same time.
+compare: setup
+	@$(BIN)/python -m toolkit.tracking
+	$(BIN)/mlflow run . -e compare --env-manager local $(ARGS)
+
+ui: setup
+	$(BIN)/samerun ui $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: setup-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python scripts/project_files.py --check
+
+setup:
+	@$(PYTHON) scripts/install.py requirements/host.txt
+
+setup-dev:
+	@$(PYTHON) scripts/install.py requirements/host.txt requirements/dev.txt
+
+generate: setup
+	$(BIN)/python scripts/project_files.py
+
+# Keeps the present versions where pyproject.toml allows. ARGS=--upgrade takes the newest.
+COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--no-annotate --custom-compile-command 'make pins'
+pins: setup
+	$(COMPILE) $(ARGS) -o requirements/host.txt
+	$(COMPILE) $(ARGS) --extra dev -c requirements/host.txt -o requirements/dev.txt
+	$(BIN)/python scripts/project_files.py
+
+benchmark: setup
+	$(BIN)/python benchmarks/timing.py $(ARGS)

@@ -1,0 +1,142 @@
+# Written by `make generate`. Do not edit.
+name: samerun
+channels:
+- conda-forge
+dependencies:
+- python=3.11
+- pip
+- pip:
+  - aiohappyeyeballs==2.7.1
+  - aiohttp==3.14.5
+  - aiosignal==1.4.0
+  - alembic==1.20.1
+  - annotated-doc==0.0.7
+  - annotated-types==0.8.0
+  - anyio==4.16.0
+  - attrs==26.1.0
+  - blinker==1.9.0
+  - cachetools==7.3.6
+  - certifi==2026.10.19.post1
+  - cffi==2.1.1 ; platform_python_implementation != 'PyPy'
+  - charset-normalizer==3.5.3
+  - click==8.5.1
+  - cloudpickle==3.1.3
+  - contourpy==1.3.3
+  - cryptography==50.0.2
+  - cuda-bindings==13.5.1 ; python_full_version < '3.15' and sys_platform == 'linux'
+  - cuda-pathfinder==1.10.2 ; python_full_version < '3.15' and sys_platform == 'linux'
+  - cuda-toolkit==13.0.3.0 ; sys_platform == 'linux'
+  - cycler==0.12.1
+  - databricks-sdk==0.178.0
+  - docker==7.2.0
+  - fastapi==0.168.4
+  - filelock==4.7.0
+  - flask==3.1.3
+  - flask-cors==6.0.5
+  - fonttools==4.69.1
+  - frozenlist==1.8.0
+  - fsspec==2026.9.0
+  - gitdb==4.0.12
+  - gitpython==3.2.1
+  - google-auth==2.63.7
+  - graphene==3.4.3
+  - graphql-core==3.2.14
+  - graphql-relay==3.2.0
+  - gunicorn==26.2.0 ; sys_platform != 'win32'
+  - h11==0.16.0
+  - huey==3.5.5
+  - idna==3.22
+  - importlib-metadata==10.2.0
+  - itsdangerous==2.2.0
+  - jinja2==3.1.6
+  - joblib==1.6.0
+  - kiwisolver==1.5.1
+  - lazy-importer==0.1.0 ; python_full_version < '3.15'
+  - mako==1.4.3
+  - markupsafe==3.0.4
+  - matplotlib==3.11.2
+  - mlflow==3.18.2
+  - mlflow-skinny==3.18.2
+  - mlflow-tracing==3.18.2
+  - mpmath==1.3.0
+  - multidict==7.3.0
+  - narwhals==2.31.0
+  - networkx==3.6.1
+  - numpy==2.4.6
+  - nvidia-cublas==13.1.1.3 ; sys_platform == 'linux'
+  - nvidia-cuda-cupti==13.0.85 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-cuda-nvrtc==13.0.88 ; sys_platform == 'linux'
+  - nvidia-cuda-runtime==13.0.96 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and
+    sys_platform == 'linux'
+  - nvidia-cudnn-cu13==9.24.0.43 ; sys_platform == 'linux'
+  - nvidia-cufft==12.0.0.61 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-cufile==1.15.1.6 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-curand==10.4.0.35 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-cusolver==12.0.4.66 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-cusparse==12.6.3.3 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-cusparselt-cu13==0.8.1 ; sys_platform == 'linux'
+  - nvidia-ml-py==13.620.70
+  - nvidia-nccl-cu13==2.30.7 ; sys_platform == 'linux'
+  - nvidia-nvjitlink==13.5.79 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - nvidia-nvshmem-cu13==3.4.5 ; sys_platform == 'linux'
+  - nvidia-nvtx==13.0.85 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
+    == 'linux'
+  - opentelemetry-api==1.46.2
+  - opentelemetry-proto==1.46.2
+  - opentelemetry-sdk==1.46.2
+  - opentelemetry-semantic-conventions==0.67b2
+  - packaging==26.4
+  - pandas==3.1.2
+  - pillow==13.0.0
+  - platformdirs==4.16.0
+  - prettytable==3.19.0
+  - propcache==0.5.4
+  - protobuf==7.37.1
+  - psutil==7.2.2
+  - pyarrow==26.0.1
+  - pyasn1==0.6.5
+  - pyasn1-modules==0.4.2
+  - pycparser==3.12 ; implementation_name != 'PyPy' and platform_python_implementation != 'PyPy'
+  - pydantic==2.14.4
+  - pydantic-core==2.50.5
+  - pyparsing==3.3.4
+  - python-dateutil==2.9.0.post0
+  - python-dotenv==1.2.4
+  - python-multipart==0.0.37
+  - pywin32==312 ; sys_platform == 'win32'
+  - pyyaml==6.0.5
+  - requests==2.34.2
+  - safetensors==0.8.0
+  - scikit-learn==1.9.1
+  - scipy==1.17.1
+  - setuptools==84.2.1
+  - six==1.17.0
+  - skops==0.16.0
+  - smmap==5.0.3
+  - sqlalchemy==2.1.10
+  - sqlparse==0.6.1
+  - starlette==1.11.2
+  - sympy==1.14.0
+  - threadpoolctl==3.8.0
+  - torch==2.14.1
+  - torchvision==0.29.1
+  - triton==3.8.0 ; python_full_version < '3.15' and sys_platform == 'linux'
+  - typing-extensions==4.16.0
+  - typing-inspection==0.4.5
+  - tzdata==2026.6 ; sys_platform == 'emscripten' or sys_platform == 'win32'
+  - ultralytics-thop==2.2.3
+  - urllib3==2.8.1
+  - uv==0.13.15
+  - uvicorn==0.58.0
+  - waitress==3.0.2 ; sys_platform == 'win32'
+  - wcwidth==0.9.6
+  - werkzeug==3.1.9
+  - yarl==1.25.1
+  - zipp==4.1.2

@@ -1,0 +1,3 @@
+from recipes.cli import main
+
+main(prog_name="samerun")

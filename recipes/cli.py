@@ -1,0 +1,59 @@
+"""The `samerun` command: its subcommands, its logging, and how it ends."""
+
+import logging
+import traceback
+from typing import Any
+
+import click
+
+from recipes.compare import compare
+from recipes.doctor import doctor
+from recipes.launcher import launcher_pid
+from recipes.ui import ui
+from toolkit import __version__
+from toolkit.errors import SamerunError
+from toolkit.interrupts import Interrupted, interruptible, stop_with_parent
+
+
+class _Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(f"[{record.relativeCreated / 1000:4.0f} s] {record.getMessage()}", err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Give each way of ending its message and its exit code."""
+        try:
+            with interruptible():
+                if pid := launcher_pid():
+                    stop_with_parent(pid)  # SIGTERM to `mlflow run` would leave us running
+                return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Interrupted as interrupt:
+            message, code = f"Stopped by {interrupt}.", interrupt.exit_code
+        except SamerunError as error:
+            message, code = f"Error: {error}", error.exit_code
+        except OSError as error:
+            message, code = f"Error: {error}", SamerunError.exit_code
+        except Exception:  # Python's own exit code, 1, would read as a failed check
+            message, code = traceback.format_exc(), SamerunError.exit_code
+        click.echo(message, err=True)
+        ctx.exit(code)
+
+
+@click.group(
+    "samerun",
+    cls=_Commands,
+    commands=[compare, doctor, ui],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="samerun")
+def main() -> None:
+    """Do two implementations agree, and which is faster? The evidence is kept in MLflow.
+
+    Exit codes: 0 it ran, 1 --check failed, 2 bad usage or input, 3 it could not run.
+    """
+    log = logging.getLogger("toolkit")
+    log.handlers, log.propagate = [_Progress()], False
+    log.setLevel(logging.INFO)

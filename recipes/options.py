@@ -1,0 +1,119 @@
+"""Options that work alike as flags, in a --config file and as `mlflow run -P` parameters."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from recipes.launcher import launcher_pid, locate
+from recipes.types import FiniteRange, OrAuto
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TYPED = "samerun.typed"
+_CONFIG = "samerun.config"
+
+
+class Setting(click.Option):
+    """An option that bears on the result: a parameter of MLproject and of the run.
+
+    Its default is text that is not empty, because `mlflow run` passes every one along.
+    """
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        ctx.meta.setdefault(_TYPED, {})[self.name] = str(value)
+        return super().type_cast_value(ctx, value)
+
+
+setting = partial(click.option, cls=Setting, show_default=True)
+
+
+def typed_settings() -> dict[str, str]:
+    """Return the settings of this command as the user spelled them."""
+    return dict(click.get_current_context().meta[_TYPED])
+
+
+def locate_input(name: str) -> Path:
+    """Find a file that an option names. It may also lie beside the --config file."""
+    config = click.get_current_context().meta.get(_CONFIG)
+    return locate(name, *([config.parent] if config else []))
+
+
+class Recipe(click.Command):
+    """A command that makes a run, and so an entry point of MLproject."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.token_normalize_func = lambda token: token.lower().replace("_", "-")
+        return super().parse_args(ctx, self._from_mlflow(ctx, args) if launcher_pid() else args)
+
+    def _from_mlflow(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Drop the defaults, which would beat --config, and the values that flags arrive with."""
+        options = [param for param in self.params if isinstance(param, click.Option)]
+        defaults = {f"{o.opts[0]}={o.default}" for o in options if isinstance(o, Setting)}
+        flags = {option.opts[0]: option for option in options if option.is_flag}
+        kept, rest = [], iter(args)
+        for arg in rest:
+            flag = flags.get(arg.replace("_", "-"))
+            if arg not in defaults and (not flag or click.BOOL(next(rest, "true"), flag, ctx)):
+                kept.append(arg)
+        return kept
+
+
+def _read_config(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+    if value is None:
+        return
+    from toolkit.config_file import read_options
+
+    path = ctx.meta[_CONFIG] = locate(value)
+    names = {p.opts[0][2:].replace("-", "_"): p.name for p in ctx.command.params if p is not param}
+    ctx.default_map = {str(names[key]): text for key, text in read_options(path, names).items()}
+
+
+def run_options(command: F) -> F:
+    """Add the options that every recipe has."""
+    options = [
+        setting(
+            "--device",
+            type=click.Choice(["auto", "cpu", "cuda"]),
+            default="auto",
+            help="auto takes CUDA if every side can compute on it.",
+        ),
+        setting(
+            "--threads",
+            type=OrAuto(click.IntRange(1, 1024)),
+            metavar="N|auto",
+            default="auto",
+            help="CPU threads of each side. auto is the number of physical cores.",
+        ),
+        setting(
+            "--seed",
+            type=click.IntRange(0, 2**32 - 1),
+            metavar="N",
+            default=0,
+            help="For all draws.",
+        ),
+        setting(
+            "--timeout",
+            type=FiniteRange(0, min_open=True),
+            metavar="SECONDS",
+            default=600,
+            help="How long a worker may take for one request before it counts as hung.",
+        ),
+        click.option("--experiment", metavar="NAME", help="MLflow experiment, made if it is new."),
+        click.option("--run-name", metavar="NAME", help="Name of the MLflow run."),
+        click.option(
+            "--config",
+            metavar="FILE.yaml",
+            is_eager=True,
+            expose_value=False,
+            callback=_read_config,
+            help="Read options from a file. Flags win.",
+        ),
+        click.option("--check", is_flag=True, help="Exit 1 unless the check above passes."),
+        click.option("--json", "as_json", is_flag=True, help="Print result.json and nothing else."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,0 +1,42 @@
+"""Click types for samerun's options."""
+
+import math
+import re
+from typing import Any
+
+import click
+
+
+class FiniteRange(click.FloatRange):
+    """Click's own range lets NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+class Shape(click.ParamType[tuple[int, ...]]):
+    """Positive sizes: 3,224,224 or 3x224x224, with or without brackets."""
+
+    name = "shape"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        sizes = re.split(r"\s*[,x×]\s*|\s+", value.lower().strip("()[], "))
+        if not all(re.fullmatch(r"0*[1-9][0-9]{0,9}", size) for size in sizes):
+            self.fail(f"{value!r} is not a list of positive sizes, such as 3,224,224.", param, ctx)
+        return tuple(map(int, sizes))
+
+
+class OrAuto(click.ParamType[Any]):
+    """Another type, or the word `auto`, which arrives as None."""
+
+    def __init__(self, other: click.ParamType[Any]) -> None:
+        self.other = other
+        self.name = f"{other.name}|auto"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return None if value.strip().lower() == "auto" else self.other.convert(value, param, ctx)

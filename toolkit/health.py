@@ -1,0 +1,117 @@
+"""Tries each thing that a run needs. It builds and changes nothing."""
+
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from toolkit import __version__
+from toolkit.backends import oneflow_env
+from toolkit.backends.devices import cuda_obstacle
+from toolkit.backends.interpreters import find_python
+from toolkit.backends.pool import default_threads, running
+from toolkit.backends.process import WorkerSpec
+from toolkit.backends.registry import BACKENDS
+from toolkit.errors import SamerunError, WorkerError
+from toolkit.tracking.store import Store
+
+_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something `absent` is optional or comes on first use. Something `broken` stops a run."""
+
+    state: Literal["ok", "absent", "broken"]
+    subject: str
+    detail: str
+    remedy: str = ""
+
+
+def examine(folder: Path) -> Iterator[Finding]:
+    yield Finding(
+        "ok",
+        "host",
+        f"samerun {__version__}, MLflow {version('mlflow')}, Python {platform.python_version()}, "
+        f"{platform.system()} {platform.machine()}, {default_threads()} cores",
+    )
+    with tempfile.TemporaryDirectory(prefix="samerun-") as logs:
+        torch, oneflow = (
+            WorkerSpec(name, BACKENDS[name], 1, _TIMEOUT_S, Path(logs, name))
+            for name in ("torch", "oneflow")
+        )
+        findings = {
+            "torch": _start(torch, "Install torch and torchvision again, as a matching pair."),
+            "oneflow": _oneflow(oneflow),
+        }
+        yield from findings.values()
+        yield _cuda([spec for spec in (torch, oneflow) if findings[spec.role].state == "ok"])
+    yield _store(Store.locate(folder))
+    yield _conda()
+
+
+def _start(spec: WorkerSpec, remedy: str) -> Finding:
+    try:
+        with running([spec]) as (worker,):
+            zoo = worker.call("describe_zoo")
+            info = worker.info
+    except WorkerError as error:
+        return Finding("broken", spec.role, str(error).splitlines()[0], remedy)
+    return Finding("ok", spec.role, f"{info['version']} with {zoo}, Python {info['python']}")
+
+
+def _oneflow(spec: WorkerSpec) -> Finding:
+    if reason := oneflow_env.unsupported_reason():
+        return Finding("absent", "oneflow", reason)
+    place = oneflow_env.folder()
+    if oneflow_env.built_python():
+        return _start(spec, f"Delete {place}, then run `samerun doctor --build`.")
+    parent = next(parent for parent in place.parents if os.path.exists(parent))  # noqa: PTH110
+    if not _writable(parent) or shutil.disk_usage(parent).free < oneflow_env.SIZE_GB * 1e9:
+        detail = (
+            f"not built, and {parent} is not a writable folder with {oneflow_env.SIZE_GB} GB free"
+        )
+        return Finding("broken", "oneflow", detail, "Set SAMERUN_CACHE_DIR to one that is.")
+    remedy = "The first run builds it, or `samerun doctor --build` does."
+    if not find_python(oneflow_env.PYTHON_VERSION):
+        remedy += f" uv will try to download its Python. If it cannot: {oneflow_env.PYTHON_REMEDY}"
+    return Finding(
+        "absent", "oneflow", f"not built yet ({oneflow_env.SIZE_GB} GB in {place})", remedy
+    )
+
+
+def _cuda(specs: list[WorkerSpec]) -> Finding:
+    if obstacle := cuda_obstacle(specs) if specs else "no backend works":
+        return Finding("absent", "cuda", obstacle, "--device auto uses the CPU.")
+    return Finding("ok", "cuda", f"works in {' and '.join(spec.role for spec in specs)}")
+
+
+def _store(store: Store) -> Finding:
+    try:
+        if store.file and store.file.parent.exists() and not _writable(store.file.parent):
+            detail = f"{store.file.parent} cannot be written"
+            return Finding("broken", "store", detail, "Change folder, or set MLFLOW_TRACKING_URI.")
+        with store.reporting_failure():
+            if store.is_new:
+                return Finding("absent", "store", str(store), "The first run creates it.")
+            store.connect().search_experiments(max_results=1)
+    except SamerunError as error:
+        return Finding("broken", "store", str(error))
+    return Finding("ok", "store", str(store))
+
+
+def _conda() -> Finding:
+    home = os.environ.get("MLFLOW_CONDA_HOME")
+    if found := shutil.which(f"{home}/bin/conda" if home else os.environ.get("CONDA_EXE", "conda")):
+        return Finding("ok", "conda", found)
+    remedy = "Install it, or add `--env-manager local` as `make compare` does."
+    return Finding("absent", "conda", "only a bare `mlflow run` needs it", remedy)
+
+
+def _writable(folder: Path) -> bool:
+    return folder.is_dir() and os.access(folder, os.W_OK)

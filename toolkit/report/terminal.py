@@ -1,0 +1,29 @@
+"""Plain-text pieces that every recipe's summary uses."""
+
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from toolkit.outcome import Outcome
+
+Table = list[list[str]]  # the first row is the heading
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align the first column left and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]
+
+
+def where_to_look(
+    outcome: Outcome, link: str, is_served: bool, artifact_uri: str, report_file: str
+) -> list[str]:
+    local = artifact_uri.startswith(("/", "file://"))
+    folder = unquote(artifact_uri[7:]) if artifact_uri.startswith("file://") else artifact_uri
+    prefix = f"{folder}/" if local else "the run's artifact "
+    lines = [f"Run     {outcome.run_id}, {outcome.status}", f"Report  {prefix}{report_file}"]
+    if outcome.status == "FAILED":
+        lines.append(f"Logs    {prefix}logs")
+    return [*lines, f"UI      {link}" if is_served else f"UI      `samerun ui`, then {link}"]

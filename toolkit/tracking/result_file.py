@@ -1,0 +1,31 @@
+"""Writes `result.json`."""
+
+import json
+import math
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+SCHEMA_VERSION = 1
+RESULT_FILE = "result.json"
+
+
+def plain(value: object) -> object:
+    """Return the value as JSON data. Strict JSON has no NaN or infinity, so they become null."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def result_json(*parts: object) -> str:
+    """Merge dataclasses into one versioned document."""
+    document: dict[str, object] = {"schema_version": SCHEMA_VERSION}
+    for part in map(plain, parts):
+        assert isinstance(part, dict)
+        document |= part
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"

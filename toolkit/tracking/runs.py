@@ -1,0 +1,157 @@
+"""The life cycle of a run, whether `mlflow run` made it or we do."""
+
+import getpass
+import math
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.utils import name_utils
+
+from toolkit import __version__
+from toolkit.errors import InputError
+from toolkit.outcome import Status
+from toolkit.tracking.records import Record, as_markdown
+from toolkit.tracking.store import Store
+
+
+class Run:
+    """An open run. Every write is synchronous, so that a failed one is noticed."""
+
+    def __init__(self, store: Store, client: MlflowClient, run_id: str) -> None:
+        self.store = store
+        self.id = run_id
+        self._client = client
+        run = client.get_run(run_id)
+        self.name: str = run.info.run_name
+        self.experiment_id: str = run.info.experiment_id
+        self.artifact_uri: str = run.info.artifact_uri
+        self._started_ms: int = run.info.start_time
+        self._params: dict[str, str] = dict(run.data.params)
+
+    def log_options(self, options: Mapping[str, str]) -> None:
+        """Log options as `mlflow run` does, shell-quoted, so that both kinds of run line up.
+
+        A parameter cannot change. Where `mlflow run` has logged a default that --config then
+        replaced, the value that counts goes under `resolved.`.
+        """
+        params = {}
+        for name, text in options.items():
+            quoted = shlex.quote(text)
+            params[name if self._params.get(name, quoted) == quoted else f"resolved.{name}"] = (
+                quoted
+            )
+        self.log(Record(params=params))
+
+    def log(self, record: Record) -> None:
+        """Write a record, less its children, in as few requests as the store allows."""
+        now_ms = int(1000 * time.time())
+        # The store would turn an infinity into 1.8e308.
+        metrics = [
+            Metric(k, v if math.isfinite(v) else math.nan, now_ms, s) for k, v, s in record.metrics
+        ]
+        params = {key: value for key, value in record.params.items() if key not in self._params}
+        tags = dict(record.tags)
+        if record.description:
+            tags["mlflow.note.content"] = as_markdown(record.description)
+        with self.store.reporting_failure():
+            self._client.log_batch(
+                self.id,
+                metrics,
+                [Param(key, value) for key, value in params.items()],
+                [RunTag(key, value) for key, value in tags.items()],
+                synchronous=True,
+            )
+        self._params |= params
+
+    def log_children(self, children: Mapping[str, Record], status: Status) -> None:
+        for name, record in children.items():
+            tags = {**_user_tag(), "mlflow.parentRunId": self.id}
+            with self.store.reporting_failure():
+                created = self._client.create_run(self.experiment_id, self._started_ms, tags, name)
+                child = Run(self.store, self._client, created.info.run_id)
+            child.log(record)
+            child.end(status)
+
+    def log_folder(self, folder: Path) -> None:
+        with self.store.reporting_failure():
+            self._client.log_artifacts(self.id, str(folder))
+
+    def end(self, status: Status) -> None:
+        with self.store.reporting_failure():
+            self._client.set_terminated(self.id, status)
+
+
+def open_run(
+    store: Store, recipe: str, experiment: str | None, name: str | None, default_name: str
+) -> Run:
+    """Take over the run that MLFLOW_RUN_ID names, or start one."""
+    client = store.connect()
+    tags = {"samerun.recipe": recipe, "samerun.version": __version__}
+    with store.reporting_failure():
+        if run_id := os.environ.get("MLFLOW_RUN_ID"):
+            run = Run(store, client, run_id)
+            home = client.get_experiment(run.experiment_id)
+            if experiment not in (None, home.name):
+                raise InputError(
+                    f"`mlflow run` has already put this run in the experiment {home.name!r}. "
+                    f"Use `mlflow run --experiment-name {shlex.quote(str(experiment))}`."
+                )
+            if name or _is_generated(run.name):
+                tags["mlflow.runName"] = name or default_name
+        else:
+            home = _experiment(client, experiment)
+            origin = {**_user_tag(), "mlflow.source.name": f"samerun {recipe}"}
+            created = client.create_run(home.experiment_id, None, origin, name or default_name)
+            run = Run(store, client, created.info.run_id)
+        if "mlflow.experimentKind" not in home.tags:
+            with suppress(MlflowException):  # it only picks the UI's first page, and runs race
+                client.set_experiment_tag(
+                    home.experiment_id, "mlflow.experimentKind", "custom_model_development"
+                )
+    run.log(Record(tags=tags))
+    return run
+
+
+def _experiment(client: MlflowClient, name: str | None) -> Experiment:
+    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    if not name:
+        found = client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID") or "0")
+    elif (named := client.get_experiment_by_name(name)) is not None:
+        found = named
+    else:
+        try:
+            found = client.get_experiment(client.create_experiment(name))
+        except MlflowException:
+            if (named := client.get_experiment_by_name(name)) is None:  # else another run won
+                raise
+            found = named
+    if found.lifecycle_stage != "active":
+        raise InputError(
+            f"The experiment {found.name!r} has been deleted. Give another with --experiment, or "
+            f"run `mlflow experiments restore --experiment-id {found.experiment_id}`."
+        )
+    return found
+
+
+def _user_tag() -> dict[str, str]:
+    try:
+        return {"mlflow.user": getpass.getuser()}
+    except (KeyError, OSError):  # a container's uid need not have a name
+        return {}
+
+
+def _is_generated(name: str) -> bool:
+    """Tell a name such as "wise-owl-12" from a user's. MLflow has no public way to ask."""
+    words = name.split("-")
+    return (
+        len(words) == 3
+        and words[0] in getattr(name_utils, "_GENERATOR_PREDICATES", ())
+        and words[1] in getattr(name_utils, "_GENERATOR_NOUNS", ())
+    )

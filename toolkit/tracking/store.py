@@ -1,0 +1,110 @@
+"""Finds the MLflow store, and creates a new SQLite one safely."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+from urllib.parse import unquote
+
+import filelock
+
+from toolkit.backends.worker.failures import one_line
+from toolkit.errors import SamerunError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+log = logging.getLogger(__name__)
+
+UI_PORT = 5000
+_SQLITE = "sqlite:///"
+
+
+def _without_credentials(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def _sqlite_uri(path: Path) -> str:
+    return _SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+    file: Path | None  # of a SQLite store
+
+    @classmethod
+    def locate(cls, folder: Path) -> Self:
+        """Return the store of MLFLOW_TRACKING_URI, or else `mlflow.db` in `folder`."""
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+        if not uri.startswith(_SQLITE):
+            return cls(uri, None)
+        path, mark, query = uri.removeprefix(_SQLITE).partition("?")
+        file = (folder / unquote(path)).absolute()
+        return cls(_sqlite_uri(file) + mark + query, file)
+
+    def __str__(self) -> str:
+        return str(self.file or _without_credentials(self.uri))
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def is_new(self) -> bool:
+        return self.file is not None and not (self.file.exists() and self.file.stat().st_size)
+
+    def link(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
+        """Return the UI's page of a run, or of an experiment's runs."""
+        base = str(self).rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
+        # Without the query, an experiment opens on its GenAI page.
+        page = f"/{run_id}" if run_id else "?workflowType=machine_learning"
+        return f"{base}/#/experiments/{experiment_id}/runs{page}"
+
+    @contextmanager
+    def reporting_failure(self) -> Iterator[None]:
+        """Turn whatever MLflow, a database driver or the disk raises into one message."""
+        try:
+            yield
+        except SamerunError:
+            raise
+        except Exception as error:
+            raise SamerunError(
+                f"The MLflow store {self} cannot be used ({_without_credentials(one_line(error))})."
+                " Check that it can be reached and written, or set MLFLOW_TRACKING_URI to another,"
+                " such as sqlite:///mlflow.db."
+            ) from error
+
+    def connect(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
+        self.create_if_new()
+        with self.reporting_failure():
+            return MlflowClient(self.uri)
+
+    def create_if_new(self) -> None:
+        """Build the tables aside and under a lock: MLflow's migration crashes if two run it."""
+        with self.reporting_failure():
+            if self.file is None or not self.is_new:
+                return
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{self.file}.lock"):
+                if self.is_new:
+                    _create(self.file)
+
+
+def _create(file: Path) -> None:
+    from mlflow import MlflowClient
+
+    log.info("Creating the MLflow store %s", file)
+    partial = file.with_name(f"{file.name}.partial")
+    partial.unlink(missing_ok=True)
+    try:
+        MlflowClient(_sqlite_uri(partial)).search_experiments(max_results=1)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
