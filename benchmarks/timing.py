@@ -170,7 +170,7 @@ PARTS = {"self": against_itself, "planted": against_planted, "bare": against_bar
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--trials", default=20)
-@click.option("--time-budget", default=40.0, help="Seconds for one ratio, by either method.")
+@click.option("--time-budget", default=50.0, help="Seconds for one ratio, by either method.")
 @click.option("--size", default=224, help="Height and width of the images.")
 @click.option("--allocator", type=click.Choice(["steady", "system"]), default="steady")
 @click.option("--raw", type=click.File("w"), help="Write each trial's samples as a line of JSON.")

@@ -50,7 +50,7 @@ _MODEL = "NAME|FILE.py:FUNC"
     "--time-budget",
     type=FiniteRange(0, 86_400),
     metavar="SECONDS",
-    default=40,
+    default=50,
     help="For the timing phase. 0 leaves it out.",
 )
 @setting(

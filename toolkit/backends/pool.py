@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 
 from toolkit.backends.process import Worker, WorkerSpec
-from toolkit.errors import WorkerError
+from toolkit.errors import InputError, WorkerError
 
 
 @contextmanager
@@ -37,7 +37,20 @@ def call_each(workers: Sequence[Worker], operation: str, **arguments: Any) -> li
     """Run one operation in all workers at once. Not for anything that is timed."""
     for worker in workers:
         worker.submit(operation, **arguments)
-    return [worker.result() for worker in workers]
+    return collect(workers)
+
+
+def collect(workers: Sequence[Worker]) -> list[Any]:
+    """Wait for what each worker was given. A user's mistake leaves them all ready for more."""
+    values, mistakes = [], []
+    for worker in workers:
+        try:
+            values.append(worker.result())
+        except InputError as mistake:
+            mistakes.append(mistake)
+    if mistakes:
+        raise mistakes[0]
+    return values
 
 
 def default_threads() -> int:

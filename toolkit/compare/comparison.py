@@ -2,20 +2,21 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from toolkit.backends.devices import choose_device
 from toolkit.backends.pool import running
+from toolkit.backends.process import Worker
 from toolkit.backends.worker.wire import Tensors
 from toolkit.compare.config import LEARNING_RATE, CompareConfig
 from toolkit.compare.result import CompareResult, SideInfo
 from toolkit.compare.step_timer import StepTimer
 from toolkit.interrupts import shielded
 from toolkit.measure.counts import count_operations
-from toolkit.measure.speed import summarise_speed
+from toolkit.measure.speed import Speed, summarise_speed
 from toolkit.measure.timing import Sample, time_pairs
-from toolkit.parity.batches import Stream
 from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import Pair, build_pair
 from toolkit.parity.precision import train_freely
@@ -37,51 +38,32 @@ class Comparison:
         self._specs = config.workers(folder / "logs")
 
     def run(self) -> CompareResult:
-        device = choose_device(self._config.device, self._specs)
-        log.info("Device: %s (%s); threads: %d", device.name, device.reason, self._config.threads)
+        config = self._config
+        device = choose_device(config.device, self._specs)
         self.result = replace(self.result, device=device)
-        start, classes = self._check_numbers(device.name)
-        self._count()
-        if self._config.time_budget_s:
+        log.info("Device: %s (%s); threads: %d", device.name, device.reason, config.threads)
+        log.info("Starting %s and %s", config.reference, config.candidate)
+        with running(self._specs, device.name) as workers:
+            pair = self._build(workers, "float64")
+            self._describe(pair)
+            classes = pair.classes(config.batches)
+            start = self._make_start(pair)
+            float64 = Float64Test(pair, config.batches, classes)
+            self._check_parity(float64)
+            pair = self._build(workers, "float32")
+            pair.load(start)
+            self._check_precision(pair, classes, float64)
+            self._count(workers)
+        if config.time_budget_s:
             self._time(device.name, start, classes)
         return self.result
 
-    def _check_numbers(self, device: str) -> tuple[Tensors, int]:
-        """Run float64 and then float32. Return the starting weights and the number of classes."""
-        config, batches = self._config, self._config.batches
-        log.info("Starting %s and %s", config.reference, config.candidate)
-        with running(self._specs, device) as workers:
-            pair = build_pair(workers, config.models, config.seed, "float64", LEARNING_RATE)
-            self.result = replace(self.result, sides=self._describe(pair))
-            classes, _ = pair.both("check_input", inputs=batches.inputs(Stream.TRAINING))
-            log.info("Making the starting weights")
-            start = make_start(pair, batches)
-            save_checkpoint(start, self._folder / CHECKPOINT, str(config.model), config.seed)
-            self.result = replace(self.result, checkpoint=CHECKPOINT)
+    def _build(self, workers: Sequence[Worker], dtype: str) -> Pair:
+        return build_pair(workers, self._config.models, self._config.seed, dtype, LEARNING_RATE)
 
-            pair.load(start)
-            float64 = Float64Test(pair, batches, classes)
-            for done, parity in enumerate(float64.run(config.steps), 1):
-                speed = self.result.speed
-                if parity.verdict == "mismatch":
-                    speed = replace(speed, verdict="void")
-                self.result = replace(self.result, parity=parity, speed=speed)
-                error = parity.largest_error
-                log.info("Float64 step %d of %d: largest error %.1e", done, config.steps, error)
-
-            pair = build_pair(workers, config.models, config.seed, "float32", LEARNING_RATE)
-            pair.load(start)
-            for done, precision in enumerate(
-                train_freely(pair, batches, classes, float64.outputs), 1
-            ):
-                self.result = replace(self.result, precision=precision)
-                losses = precision.steps[-1].reference_loss, precision.steps[-1].candidate_loss
-                log.info("Float32 step %d of %d: losses %.6f and %.6f", done, config.steps, *losses)
-        return start, classes
-
-    def _describe(self, pair: Pair) -> dict[str, SideInfo]:
+    def _describe(self, pair: Pair) -> None:
         params = sum(math.prod(pair.shapes[name]) for name in pair.parameters)
-        return {
+        sides = {
             worker.spec.role: SideInfo(
                 worker.spec.backend.name,
                 str(model),
@@ -90,11 +72,37 @@ class Comparison:
             )
             for worker, model in zip(pair.workers, self._config.models, strict=True)
         }
+        self.result = replace(self.result, sides=sides)
 
-    def _count(self) -> None:
+    def _make_start(self, pair: Pair) -> Tensors:
+        log.info("Making the starting weights")
+        config = self._config
+        start = make_start(pair, config.batches)
+        save_checkpoint(start, self._folder / CHECKPOINT, str(config.model), config.seed)
+        self.result = replace(self.result, checkpoint=CHECKPOINT)
+        pair.load(start)
+        return start
+
+    def _check_parity(self, test: Float64Test) -> None:
+        steps = self._config.steps
+        for done, parity in enumerate(test.run(steps), 1):
+            speed = Speed("void") if parity.verdict == "mismatch" else Speed()
+            self.result = replace(self.result, parity=parity, speed=speed)
+            log.info("Float64 step %d of %d: largest error %.1e", done, steps, parity.largest_error)
+
+    def _check_precision(self, pair: Pair, classes: int, float64: Float64Test) -> None:
+        config = self._config
+        for done, found in enumerate(
+            train_freely(pair, config.batches, classes, float64.outputs), 1
+        ):
+            self.result = replace(self.result, precision=found)
+            losses = found.steps[-1].reference_loss, found.steps[-1].candidate_loss
+            log.info("Float32 step %d of %d: losses %.6f and %.6f", done, config.steps, *losses)
+
+    def _count(self, workers: Sequence[Worker]) -> None:
         log.info("Counting operations")
-        for spec, model in zip(self._specs, self._config.models, strict=True):
-            counts = count_operations(spec, model.for_worker(), self._config.input_shape)
+        for worker, model in zip(workers, self._config.models, strict=True):
+            counts = count_operations(worker, model.for_worker(), self._config.input_shape)
             self.result = replace(self.result, counts=(*self.result.counts, *counts))
 
     def _time(self, device: str, start: Tensors, classes: int) -> None:
@@ -116,6 +124,6 @@ class Comparison:
         finally:
             with shielded():
                 speed = summarise_speed(samples, config.allocator, config.batch_size, config.margin)
-                if self.result.parity.verdict == "mismatch":
+                if self.result.speed.verdict == "void":
                     speed = replace(speed, verdict="void")
                 self.result = replace(self.result, speed=speed, memory=timer.memory)

@@ -1,11 +1,12 @@
 """Parameters and operations per sample, as each third-party counter sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from toolkit.backends.pool import running
-from toolkit.backends.process import WorkerSpec
+from toolkit.backends.process import Worker
 from toolkit.errors import SamerunError
 
 
@@ -22,27 +23,24 @@ class Count:
     error: str | None = None
 
 
-def count_operations(
-    spec: WorkerSpec, source: dict[str, Any], input_shape: Sequence[int]
-) -> list[Count]:
-    """Run the backend's counters on the CPU, in a worker that they are free to break."""
-    pending, counts = list(spec.backend.counters), []
-    while pending:
-        with running([spec]) as (worker,):
-            while pending:
-                counter = pending.pop(0)
-                try:
-                    macs, params = worker.call(
-                        "count", counter=counter, source=source, input_shape=input_shape
-                    )
-                except SamerunError as error:
-                    counts.append(Count(spec.role, counter, "failed", error=str(error)))
-                    break  # the worker may be dead, or stuck in graph mode
-                counts.append(_counted(spec.role, counter, macs, params))
-    return counts
+def count_operations(worker: Worker, source: dict[str, Any], shape: Sequence[int]) -> list[Count]:
+    """Run the backend's counters on the CPU. The worker is fit for nothing else afterwards."""
+    return list(_counts(worker, source, shape))
 
 
-def _counted(side: str, counter: str, macs: int, params: int) -> Count:
-    if macs <= 0:
-        return Count(side, counter, "failed", error="it knows none of the model's layers")
-    return Count(side, counter, "ok", params, macs, 2 * macs)
+def _counts(worker: Worker, source: dict[str, Any], shape: Sequence[int]) -> Iterator[Count]:
+    side = worker.spec.role
+    with ExitStack() as replacements:
+        for counter in worker.spec.backend.counters:
+            if not worker.alive:
+                (worker,) = replacements.enter_context(running([worker.spec]))
+            try:
+                macs, params = worker.call("count", counter=counter, source=source, shape=shape)
+            except SamerunError as error:
+                worker.close()  # it may be stuck in graph mode
+                yield Count(side, counter, "failed", error=str(error))
+                continue
+            if macs > 0:
+                yield Count(side, counter, "ok", params, macs, 2 * macs)
+            else:
+                yield Count(side, counter, "failed", error="it knows none of the model's layers")

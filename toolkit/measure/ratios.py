@@ -13,7 +13,8 @@ CONFIDENCE = 0.95
 
 SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive", "void"]
 
-_QUIET_NOISE = 0.04  # the spread of a log ratio when nothing disturbs its pair
+_TRIM = 0.2  # from each end: the pairs in which a disturbance hit only one side
+_LEAST_VARIANCE = 1e-12  # a coarse clock can give equal times
 _GRID = 400
 
 
@@ -33,27 +34,27 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
     fits = [_fit_round(times) for times in rounds if len(np.asarray(times)) > 1]
     if not fits:
         return None
-    means, weights, residuals, degrees = np.array(fits).T
+    means, kept, squares = np.array(fits).T
+    degrees = (kept - 1).sum()
     # The noise is itself estimated, so widen it as Student's t does.
     quantile = (1 + CONFIDENCE) / 2
-    widening = stats.t.ppf(quantile, degrees.sum()) / stats.norm.ppf(quantile)
-    variances = widening**2 * residuals.sum() / degrees.sum() / weights
+    widening = stats.t.ppf(quantile, degrees) / stats.norm.ppf(quantile)
+    variances = widening**2 * max(squares.sum() / degrees, _LEAST_VARIANCE) / kept
     low, middle, high = map(math.exp, _combine(means, variances, spread))
     return Ratio(middle, (low, high))
 
 
-def _fit_round(times: ArrayLike) -> tuple[float, float, float, int]:
-    """Return the weighted mean log ratio, total weight, weighted squared residual and its df.
+def _fit_round(times: ArrayLike) -> tuple[float, int, float]:
+    """Return the trimmed mean log ratio, the pairs kept, and their winsorised sum of squares.
 
-    Noise only adds time, so a pair that took longer than the round's quiet pairs was disturbed,
-    by about its excess, and counts for less. The weight treats both sides alike.
+    Those give the mean's variance by Yuen's formula (Biometrika 61, 1974).
     """
-    logs = np.log(np.asarray(times, np.float64))  # (pairs, 2)
-    ratios, levels = logs[:, 1] - logs[:, 0], logs.mean(axis=1)
-    excess = np.maximum(levels - np.quantile(levels, 0.1), 0)
-    weights = 1 / (_QUIET_NOISE**2 + excess**2)
-    mean = np.average(ratios, weights=weights)
-    return mean, weights.sum(), (weights * (ratios - mean) ** 2).sum(), len(ratios) - 1
+    reference, candidate = np.asarray(times, np.float64).T
+    logs = np.sort(np.log(candidate / reference))
+    cut = int(_TRIM * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    winsorised = logs.clip(kept[0], kept[-1])
+    return kept.mean(), len(kept), len(logs) * winsorised.var()
 
 
 def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> list[float]:

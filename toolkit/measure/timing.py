@@ -13,6 +13,9 @@ from typing import Literal
 
 LEAST_PAIRS = 3  # fewer say next to nothing about the noise
 _MOST_ROUNDS = 10
+_SAMPLING_PER_OVERHEAD = (
+    1.7  # a fresh pair of processes must be sampled long enough to repay its start
+)
 _BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
@@ -86,8 +89,9 @@ def time_pairs(
                 sampler.sample(reference_first=True)  # the heap grows to its full size
             overhead_s, pair_s = clock() - opened, sampler.pair_s
             if index == 0:
-                # A fresh pair of processes is worth its start if it is then sampled for as long.
-                round_s = overhead_s + max(overhead_s, LEAST_PAIRS * pair_s)
+                round_s = overhead_s + max(
+                    _SAMPLING_PER_OVERHEAD * overhead_s, LEAST_PAIRS * pair_s
+                )
                 rounds = max(1, min(round((budget_s + start_up_s) / round_s), _MOST_ROUNDS))
             later = rounds - index - 1
             sampling_s = (deadline - clock() - later * overhead_s) / (later + 1)

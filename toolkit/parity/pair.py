@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit.backends.pool import call_each
+from toolkit.backends.pool import call_each, collect
 from toolkit.backends.process import Worker
 from toolkit.backends.worker.wire import Tensors
 from toolkit.errors import InputError, suggest
+from toolkit.parity.batches import Batches, Stream
 from toolkit.parity.tensors import Gap, measure_gap
 from toolkit.parity.zoo import ModelSource
 
@@ -37,6 +38,10 @@ class Pair:
     def both(self, method: str, **arguments: Any) -> list[Any]:
         """Call a method of both trainers."""
         return call_each(self.workers, f"trainer.{method}", **arguments)
+
+    def classes(self, batches: Batches) -> int:
+        """Try a batch on both sides, and return the number of classes that both can be given."""
+        return int(min(self.both("check_input", inputs=batches.inputs(Stream.TRAINING))))
 
     def read_reference(self, kind: str, names: Sequence[str]) -> Iterator[Tensors]:
         """Yield the reference's tensors, a few at a time."""
@@ -90,7 +95,7 @@ def build_pair(
     for worker, model in zip(workers, models, strict=True):
         source = model.for_worker()
         worker.submit("build", source=source, seed=seed, dtype=dtype, learning_rate=learning_rate)
-    ours, theirs = (worker.result() for worker in workers)
+    ours, theirs = collect(workers)
     require_same_layout(ours["shapes"], theirs["shapes"])
     # A parameter on one side and a buffer on the other shows as a gradient that only one has.
     named = {*ours["parameters"], *theirs["parameters"]}

@@ -8,15 +8,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .adapters import Adapter
 
 Counter = Callable[[Adapter, Any, tuple[int, ...]], tuple[float, float]]
 
 
 def _thop(adapter: Adapter, model: Any, shape: tuple[int, ...]) -> tuple[float, float]:
-    sample = adapter.tensor(np.zeros(shape, np.float32))
+    sample = adapter.lib.zeros(*shape)
     macs, params = importlib.import_module("thop").profile(model, (sample,), verbose=False)
     return macs, params
 

@@ -45,10 +45,10 @@ class Operations:
         self.trainer = Trainer(self.adapter, model, dtype, learning_rate)
         return self.trainer.layout()
 
-    def count(self, counter: str, source: dict[str, Any], input_shape: list[int]) -> list[int]:
+    def count(self, counter: str, source: dict[str, Any], shape: list[int]) -> list[int]:
         model = build_model(self.adapter, source, seed=0).eval()
         # One sample, because thop counts per batch and flowflops per sample.
-        return [int(n) for n in COUNTERS[counter](self.adapter, model, (1, *input_shape))]
+        return [int(n) for n in COUNTERS[counter](self.adapter, model, (1, *shape))]
 
     def stage_training_step(self, inputs: wire.Array, labels: wire.Array) -> None:
         self._phases = self.trainer.phases(inputs, labels)

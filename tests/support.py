@@ -1,0 +1,125 @@
+"""Helpers that several test files use."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from toolkit.backends.process import WorkerSpec
+from toolkit.backends.registry import BACKENDS
+from toolkit.parity.zoo import ModelSource
+from toolkit.tracking.store import Store
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY = ROOT / "tests" / "models" / "tiny.py"
+BIN = Path(sys.executable).parent
+SHAPE = (3, 8, 8)
+
+
+def tiny(function):
+    return ModelSource(function, TINY)
+
+
+def spec(backend, folder, role="candidate", timeout_s=120):
+    return WorkerSpec(role, BACKENDS[backend], 1, timeout_s, folder / f"{role}.log")
+
+
+def tiny_options(candidate="clean", **others):
+    """Options of a quick comparison, by their names in MLproject."""
+    models = {"model": f"{TINY}:clean", "candidate_model": f"{TINY}:{candidate}"}
+    return {**models, "input_shape": "3,8,8", "steps": 2, "time_budget": 0, "threads": 1, **others}
+
+
+def flags(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
+def parameters(options):
+    return [f"-P{name}={value}" for name, value in options.items()]
+
+
+def start(folder, program, *arguments, **variables):
+    """Start `samerun` or `mlflow` as a user would, in a process group of its own."""
+    environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **variables}
+    return subprocess.Popen(
+        [BIN / program, *map(str, arguments)],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def samerun(folder, *arguments, **variables):
+    return finish(start(folder, "samerun", *arguments, **variables))
+
+
+def read_until(stream, text):
+    seen = []
+    for line in stream:
+        seen.append(line)
+        if text in line:
+            return line
+    raise AssertionError(f"{text!r} never came:\n{''.join(seen)}")
+
+
+def survivors(processes):
+    """Return those that have not ended within some seconds. A zombie has ended."""
+
+    def lives(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    for _ in range(300):
+        processes = list(filter(lives, processes))
+        psutil.wait_procs(processes, timeout=0.1)
+    return processes
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+class Stored:
+    """The runs in a folder's store."""
+
+    def __init__(self, folder):
+        self.client = Store.locate(folder).connect()
+
+    def runs(self):
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        return self.client.search_runs(experiments, order_by=["start_time"])
+
+    def parents(self):
+        return [run for run in self.runs() if "mlflow.parentRunId" not in run.data.tags]
+
+    def children(self, parent):
+        """Return the reference's run, then the candidate's."""
+        runs = [
+            r for r in self.runs() if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id
+        ]
+        return sorted(runs, key=lambda run: run.data.params["side"], reverse=True)
+
+    def artifact(self, run, name):
+        return Path(run.info.artifact_uri.removeprefix("file://")) / name
+
+    def result(self, run):
+        return strict_json(self.artifact(run, "result.json").read_text())
