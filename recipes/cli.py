@@ -23,9 +23,11 @@ class _Progress(logging.Handler):
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Give each way of ending its message and its exit code."""
+        pid = launcher_pid()
         try:
-            with interruptible():
-                if pid := launcher_pid():
+            # `mlflow run` has made a run already, so do not stop before we can mark it KILLED.
+            with interruptible(deferred=pid is not None):
+                if pid:
                     stop_with_parent(pid)  # SIGTERM to `mlflow run` would leave us running
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):

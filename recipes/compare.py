@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from recipes.options import Recipe, locate_input, run_options, setting
+from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
 from recipes.types import FiniteRange, OrAuto, Shape
 from toolkit.backends.registry import BACKENDS
-from toolkit.errors import CheckFailed
 
 _BACKEND = click.Choice(list(BACKENDS))
 _MODEL = "NAME|FILE.py:FUNC"
@@ -68,9 +67,7 @@ _MODEL = "NAME|FILE.py:FUNC"
     "faults. system leaves malloc as in a plain script. auto is steady with glibc.",
 )
 @run_options
-def compare(
-    experiment: str | None, run_name: str | None, check: bool, as_json: bool, **options: Any
-) -> None:
+def compare(**options: Any) -> None:
     """Tell whether two implementations of a model agree, and which is faster.
 
     Both train on the same weights and batches, with cross-entropy and Adam at 1e-3.
@@ -81,6 +78,7 @@ def compare(
     from toolkit.measure.memory import choose_allocator
     from toolkit.parity.zoo import resolve_model
 
+    run = RunOptions.pop(options)
     model = resolve_model(options.pop("model"), locate_input)
     other = options.pop("candidate_model")
     config = CompareConfig(
@@ -98,7 +96,7 @@ def compare(
     from recipes.harness import Plan, execute
     from toolkit.compare.comparison import Comparison
     from toolkit.report.compare_page import compare_page
-    from toolkit.report.compare_text import summary_lines, title
+    from toolkit.report.compare_text import complaint, summary_lines, title
     from toolkit.tracking.compare_record import compare_record
 
     plan = Plan(
@@ -108,7 +106,6 @@ def compare(
         record=partial(compare_record, config),
         summary=partial(summary_lines, config),
         report=partial(compare_page, config),
+        complaint=complaint,
     )
-    verdict = execute(plan, experiment, run_name, as_json).parity.verdict
-    if check and verdict != "match":
-        raise CheckFailed(f"--check failed: parity is {verdict}.")
+    execute(plan, run)

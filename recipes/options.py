@@ -1,9 +1,10 @@
 """Options that work alike as flags, in a --config file and as `mlflow run -P` parameters."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import click
 
@@ -71,6 +72,20 @@ def _read_config(ctx: click.Context, param: click.Parameter, value: str | None) 
     ctx.default_map = {str(names[key]): text for key, text in read_options(path, names).items()}
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that say how a run is stored and shown, and do not bear on its result."""
+
+    experiment: str | None
+    run_name: str | None
+    check: bool
+    as_json: bool
+
+    @classmethod
+    def pop(cls, options: dict[str, Any]) -> Self:
+        return cls(*(options.pop(field.name) for field in fields(cls)))
+
+
 def run_options(command: F) -> F:
     """Add the options that every recipe has."""
     options = [
@@ -111,7 +126,9 @@ def run_options(command: F) -> F:
             callback=_read_config,
             help="Read options from a file. Flags win.",
         ),
-        click.option("--check", is_flag=True, help="Exit 1 unless the check above passes."),
+        click.option(
+            "--check", is_flag=True, help="Exit 1 unless the result passes, as said above."
+        ),
         click.option("--json", "as_json", is_flag=True, help="Print result.json and nothing else."),
     ]
     for option in reversed(options):

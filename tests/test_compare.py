@@ -125,6 +125,17 @@ def test_a_wrong_eps_is_a_finished_mismatch_that_fails_the_check(tmp_path):
     assert "speed/ratio" not in run.data.metrics
 
 
+def test_a_failed_check_under_mlflow_run_is_still_a_finished_run(tmp_path):
+    (tmp_path / "few.yaml").write_text("seed: 7")
+    options = tiny_options("wrong_eps", check="true", config="few.yaml")
+    command = ["run", ROOT, "-e", "compare", "--env-manager", "local", "--run-name", "my-run-1"]
+    done = finish(start(tmp_path, "mlflow", *command, *parameters(options)))
+    assert (done.returncode, "--check failed" in done.stderr) == (1, True)
+    (run,) = Stored(tmp_path).parents()
+    assert (run.info.status, run.info.run_name) == ("FINISHED", "my-run-1")
+    assert (run.data.params["seed"], run.data.params["resolved.seed"]) == ("0", "7")
+
+
 def test_without_check_a_mismatch_exits_0_and_nan_is_still_strict_json(tmp_path):
     done = samerun(tmp_path, "compare", *flags(tiny_options("not_a_number")), "--json")
     parity = strict_json(done.stdout)["parity"]

@@ -160,4 +160,6 @@ def test_the_interval_holds_the_truth_despite_bursts_and_unequal_processes(
         low, high = estimate_ratio(data, PROCESS_SPREAD[allocator]).interval
         return low <= 1 <= high
 
-    assert sum(holds() for _ in range(200)) >= 180
+    # Where processes differ by more than the prior expects, a few rounds cannot fully show it.
+    least = 0.93 if between_processes <= PROCESS_SPREAD[allocator] else 0.85
+    assert sum(holds() for _ in range(200)) >= least * 200

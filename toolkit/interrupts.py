@@ -18,6 +18,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 _shields = 0
+_deferred = False
 _received: int | None = None
 _raised = False
 
@@ -26,7 +27,7 @@ def _raise_if_due() -> None:
     # Only once: Ctrl-C under `mlflow run` is followed by a SIGTERM, which must not cut the
     # clean-up short.
     global _raised
-    if _received is not None and not _shields and not _raised:
+    if _received is not None and not (_shields or _deferred or _raised):
         _raised = True
         raise Interrupted(_received)
 
@@ -38,10 +39,13 @@ def _handle(signum: int, _frame: FrameType | None) -> None:
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
-    """Raise `Interrupted` in the main thread at the first stop signal."""
-    global _received, _raised
-    _received, _raised = None, False
+def interruptible(deferred: bool = False) -> Iterator[None]:
+    """Raise `Interrupted` in the main thread at the first stop signal.
+
+    With `deferred`, a signal waits for `allow_interrupts`.
+    """
+    global _deferred, _received, _raised
+    _deferred, _received, _raised = deferred, None, False
     signals = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # respect nohup
         signals.append(signal.SIGHUP)
@@ -51,6 +55,12 @@ def interruptible() -> Iterator[None]:
     finally:
         for signum, handler in previous.items():
             signal.signal(signum, handler)
+
+
+def allow_interrupts() -> None:
+    global _deferred
+    _deferred = False
+    _raise_if_due()
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from toolkit.measure.ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_rat
 from toolkit.measure.timing import Allocator, Block, Sample
 
 # How much two processes of one program typically differ. Under the system allocator ResNet-18
-# showed 5% at 224 px and 19% at 64 px; the prior's long tail allows for the latter.
-PROCESS_SPREAD = {"steady": 0.01, "system": 0.05}
+# showed 5% at 224 px and 19% at 64 px.
+PROCESS_SPREAD = {"steady": 0.01, "system": 0.1}
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,11 @@ def title(config: CompareConfig) -> str:
     return f"{config.model} ({config.reference}) vs {config.candidate_model} ({config.candidate})"
 
 
+def complaint(result: CompareResult) -> str | None:
+    verdict = result.parity.verdict
+    return None if verdict == "match" else f"parity is {verdict}"
+
+
 def setup_text(config: CompareConfig, result: CompareResult) -> str:
     shape = "×".join(map(str, (config.batch_size, *config.input_shape)))
     device = f", {result.device.name} ({result.device.reason})" if result.device else ""
