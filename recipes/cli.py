@@ -1,6 +1,8 @@
 """The `samerun` command: its subcommands, its logging, and how it ends."""
 
+import io
 import logging
+import sys
 import traceback
 from typing import Any
 
@@ -56,6 +58,8 @@ def main() -> None:
 
     Exit codes: 0 it ran, 1 --check failed, 2 bad usage or input, 3 it could not run.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("toolkit")
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.INFO)

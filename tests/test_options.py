@@ -79,6 +79,7 @@ def test_a_shape_survives_any_usual_spelling(sizes, separator):
         "---\n# größe\nBATCH_SIZE: '4'\ninput_shape:\n- 3\n- 8\n- 8\nmargin: .001\n".encode(
             "utf-16"
         ),
+        b"batch_size:\xc2\xa04\ninput_shape: 3 8 8\nmargin: 0.001\n",
         b'{"batch_size": 4, "input_shape": "3x8x8", "margin": 1E-3}',
     ],
 )
@@ -109,6 +110,7 @@ def test_arguments_as_mlflow_run_passes_them(tmp_path, monkeypatch):
         (b"stepz: 1", "line 1: unknown option 'stepz'. Did you mean steps?"),
         (b"steps: 1\nSteps: 2", "line 2: steps is given twice"),
         (b"steps:", "has no value"),
+        (b"", "is empty"),
         (b"steps: {a: 1}", "no nesting"),
         (b"steps: &a [*a]", "no nesting"),
         (b"steps: " + b"[" * 5000, "nested"),

@@ -57,7 +57,7 @@ def test_ui_without_a_store_says_so(tmp_path):
 
 def test_a_stores_password_is_never_shown():
     store = Store("https://ann:secret@example.invalid/mlflow", None)
-    assert store.link("7", "abc") == "https://example.invalid/mlflow/#/experiments/7/runs/abc"
+    assert store.link("7", "a").startswith("https://example.invalid/mlflow/#/experiments/7/runs/a?")
 
 
 def test_doctor_starts_both_frameworks_and_creates_nothing(tmp_path):

@@ -48,6 +48,10 @@ def _compose(path: Path) -> yaml.Node | None:
         raise InputError(
             f"{path} is over {MOST_BYTES // 1024} KB, the limit for a file of options."
         )
+    if not data.strip():
+        raise InputError(f"{path} is empty. Fill it, or leave --config out.")
+    # YAML takes this for part of a word. It comes with text pasted from a web page.
+    data = data.replace(":\N{NO-BREAK SPACE}".encode(), b": ")
     try:
         node: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)  # it reads BOMs and UTF-16
     except yaml.reader.ReaderError as error:

@@ -61,9 +61,9 @@ class Store:
     def link(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
         """Return the UI's page of a run, or of an experiment's runs."""
         base = str(self).rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
-        # Without the query, an experiment opens on its GenAI page.
-        page = f"/{run_id}" if run_id else "?workflowType=machine_learning"
-        return f"{base}/#/experiments/{experiment_id}/runs{page}"
+        page = f"runs/{run_id}" if run_id else "runs"
+        # Without the query, the UI opens in its GenAI layout.
+        return f"{base}/#/experiments/{experiment_id}/{page}?workflowType=machine_learning"
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:

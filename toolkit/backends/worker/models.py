@@ -1,10 +1,10 @@
 """Builds a model from the framework's zoo or from a user's file."""
 
 import importlib
-import importlib.util
 import random
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,8 @@ def _build_from_file(adapter: Adapter, path: Path, function: str) -> Any:
             for name, value in vars(module).items()
             if callable(value) and getattr(value, "__module__", None) == module.__name__
         ]
-        raise Mistake(f"{path} has no function {function!r}. It defines: {', '.join(found)}.")
+        defined = ", ".join(found) or "none"
+        raise Mistake(f"{path} has no function {function!r}. It defines: {defined}.")
     with blame_user(f"{path}:{function} failed", remedy):
         model = getattr(module, function)()
     if not isinstance(model, adapter.lib.nn.Module):
@@ -50,9 +51,8 @@ def _import_file(path: Path) -> Any:
     name = "samerun_user_model"
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))  # as when it is run: it may import its neighbours
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
     # Bytecode is matched to its source by size and whole seconds, so it can outlive a quick edit.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
