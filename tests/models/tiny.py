@@ -85,6 +85,14 @@ def wrong_update():
     return Net()
 
 
+def resnet50_with_a_wrong_gradient():
+    zoo = importlib.import_module({"torch": "torchvision", "oneflow": "flowvision"}[lib.__name__])
+    net = zoo.models.resnet50()
+    pool = net.maxpool.forward
+    net.maxpool.forward = lambda x: pool(x + (x - x.detach()) * 2**-13)
+    return net
+
+
 def with_unused_layer():
     net = Net()
     net.spare = nn.Linear(2, 2)

@@ -16,6 +16,8 @@ from toolkit.parity.verdict import Check, Parity, find_faults, judge, summarise
 # Far above float64's rounding, and too small to carry a value across a ReLU's corner.
 _JITTER = 1e-12
 _FLOAT32_ROUNDING = 2.0**-24
+_FLOAT64_ROUNDING = 2.0**-53
+_ROUNDING_HEADROOM = 100
 
 
 class Float64Test:
@@ -29,9 +31,11 @@ class Float64Test:
     def run(self, step_count: int) -> Iterator[Parity]:
         """Yield the result so far, after each step."""
         evaluation, sensitivity = self._evaluate()
+        # Evaluation mode magnifies little, so its error shows how differently the sides round.
+        rounding = _ROUNDING_HEADROOM * max(evaluation.error, _FLOAT64_ROUNDING)
         checks, steps = [evaluation], []
         for index in range(step_count):
-            step, step_checks = self._step(index)
+            step, step_checks = self._step(index, min(rounding, _FLOAT32_ROUNDING))
             steps.append(step)
             checks += step_checks
             verdict, reason = judge(checks, sensitivity, len(steps), step_count)
@@ -54,7 +58,7 @@ class Float64Test:
         check = summarise("eval_output", 0, {"eval_output": measure_gap(ours, theirs)})
         return check, measure_gap(ours, other).relative_l2()
 
-    def _step(self, index: int) -> tuple[Step, list[Check]]:
+    def _step(self, index: int, rounding: float) -> tuple[Step, list[Check]]:
         pair, batch = self._pair, self._batches.training(index, self._classes)
         if index:
             pair.copy_state()
@@ -68,19 +72,19 @@ class Float64Test:
         self._without_gradient -= groups["gradients"].keys()
         checks = [summarise(quantity, index, gaps) for quantity, gaps in groups.items() if gaps]
         if not all(check.passed for check in checks):
-            noise = self._rounding_noise(batch, ours)
-            checks = [replace(check, rounding_noise=noise[check.quantity]) for check in checks]
+            gains = self._magnification(batch, ours)
+            checks = [replace(c, rounding_noise=rounding * gains[c.quantity]) for c in checks]
         # Adam divides by the gradient's size, which turns noise around 0 into a full step.
         pair.copy_gradients()
         pair.both("update", keep=True)
         checks.append(summarise("update", index, pair.gaps("update", pair.parameters)))
         return Step.of(index, ours, theirs), checks
 
-    def _rounding_noise(self, batch: dict[str, Array], answer: dict[str, Any]) -> dict[str, float]:
-        """Measure how far the reference magnifies a tiny change, and scale that to float32's.
+    def _magnification(self, batch: dict[str, Array], answer: dict[str, Any]) -> dict[str, float]:
+        """Measure how far the reference magnifies a tiny change of its input.
 
-        Frameworks keep constants such as 1/6 in float32. BatchNorm over two values can magnify
-        that a million times, and then a difference proves nothing.
+        BatchNorm over two values can magnify rounding 1e11 times, and then a difference proves
+        nothing.
         """
         pair, reference = self._pair, self._pair.reference
         buffers = list(pair.read_reference("state", pair.buffers))
@@ -95,11 +99,11 @@ class Float64Test:
             reference.call("trainer.write_gradients", tensors=before)
         for before in buffers:
             reference.call("trainer.write_state", tensors=before)
-        noise = {
-            quantity: max(group_errors(gaps).values()) * _FLOAT32_ROUNDING / _JITTER
+        gains = {
+            quantity: max(group_errors(gaps).values()) / _JITTER
             for quantity, gaps in groups.items()
         }
-        return {**noise, "buffers": noise["output"]}  # they are statistics of the same activations
+        return {**gains, "buffers": gains["output"]}  # they are statistics of the same activations
 
 
 def _forward_gaps(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, dict[str, Gap]]:

@@ -37,7 +37,7 @@ class Check:
     error: float
     defect: str | None
     reference_finite: bool
-    # The error that rounding a constant to float32 could cause. Measured only after a failure.
+    # The error that rounding alone could cause here. Measured only after a failure.
     rounding_noise: float | None = None
 
     @property

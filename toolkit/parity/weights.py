@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from toolkit.backends.worker.wire import Array, Tensors
+from toolkit.errors import SamerunError
 from toolkit.parity.batches import Batches, Stream, generator
 from toolkit.parity.pair import Pair
 
@@ -54,5 +56,7 @@ def save_checkpoint(state: Tensors, path: Path, model: str, seed: int) -> None:
     try:
         save_file(state, partial, {**metadata, "model": model, "seed": str(seed)})
         partial.replace(path)
+    except SafetensorError as error:
+        raise SamerunError(f"Cannot write {path} ({error}). Free space, or set TMPDIR.") from error
     finally:
         partial.unlink(missing_ok=True)
