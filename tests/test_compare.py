@@ -121,7 +121,10 @@ def test_a_wrong_eps_is_a_finished_mismatch_that_fails_the_check(tmp_path):
     store = Stored(tmp_path)
     (run,) = store.parents()
     assert (run.info.status, run.data.tags["parity.verdict"]) == ("FINISHED", "mismatch")
-    assert store.result(run)["speed"]["verdict"] == "void"
+    result = store.result(run)
+    (fault,) = result["parity"]["faults"]
+    assert (fault["layer"], fault["cause"]) == ("norm", "eps: 1e-05 against 0.001")
+    assert (run.data.tags["parity.faulty_layers"], result["speed"]["verdict"]) == ("norm", "void")
     assert "speed/ratio" not in run.data.metrics
 
 

@@ -1,4 +1,4 @@
-"""A comparison from start to end: parity, precision, operation counts, speed."""
+"""A comparison from start to end: parity, precision, operation counts, faulty layers, speed."""
 
 import logging
 import math
@@ -17,6 +17,7 @@ from toolkit.interrupts import shielded
 from toolkit.measure.counts import count_operations
 from toolkit.measure.speed import Speed, summarise_speed
 from toolkit.measure.timing import Sample, time_pairs
+from toolkit.parity.blame import Locator
 from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import Pair, build_pair
 from toolkit.parity.precision import train_freely
@@ -54,6 +55,8 @@ class Comparison:
             pair.load(start)
             self._check_precision(pair, classes, float64)
             self._count(workers)
+        if self.result.parity.verdict == "mismatch":
+            self._locate(device.name, start, float64)
         if config.time_budget_s:
             self._time(device.name, start, classes)
         return self.result
@@ -104,6 +107,13 @@ class Comparison:
         for worker, model in zip(workers, self._config.models, strict=True):
             counts = count_operations(worker, model.for_worker(), self._config.input_shape)
             self.result = replace(self.result, counts=(*self.result.counts, *counts))
+
+    def _locate(self, device: str, start: Tensors, float64: Float64Test) -> None:
+        log.info("Looking for the faulty layers")
+        with running(self._specs, device) as workers:
+            pair = self._build(workers, "float64")
+            locator = Locator(pair, start, self._config.batches, self.result.parity)
+            self.result = replace(self.result, parity=locator.locate(float64.wrong_updates))
 
     def _time(self, device: str, start: Tensors, classes: int) -> None:
         config = self._config

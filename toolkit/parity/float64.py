@@ -11,7 +11,7 @@ from toolkit.parity.batches import Batches, Stream, generator
 from toolkit.parity.pair import Pair
 from toolkit.parity.steps import Step
 from toolkit.parity.tensors import Gap, group_errors, measure_gap
-from toolkit.parity.verdict import Check, Parity, find_faults, judge, summarise
+from toolkit.parity.verdict import TOLERANCE, Check, Parity, find_faults, judge, summarise
 
 # Far above float64's rounding, and too small to carry a value across a ReLU's corner.
 _JITTER = 1e-12
@@ -27,6 +27,7 @@ class Float64Test:
         self._pair, self._batches, self._classes = pair, batches, classes
         self._without_gradient = set(pair.parameters)
         self.outputs: list[list[Array]] = []  # by step, then by side
+        self.wrong_updates: set[str] = set()
 
     def run(self, step_count: int) -> Iterator[Parity]:
         """Yield the result so far, after each step."""
@@ -77,7 +78,9 @@ class Float64Test:
         # Adam divides by the gradient's size, which turns noise around 0 into a full step.
         pair.copy_gradients()
         pair.both("update", keep=True)
-        checks.append(summarise("update", index, pair.gaps("update", pair.parameters)))
+        updates = pair.gaps("update", pair.parameters)
+        self.wrong_updates |= {n for n, error in group_errors(updates).items() if error > TOLERANCE}
+        checks.append(summarise("update", index, updates))
         return Step.of(index, ours, theirs), checks
 
     def _magnification(self, batch: dict[str, Array], answer: dict[str, Any]) -> dict[str, float]:

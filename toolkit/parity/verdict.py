@@ -1,8 +1,8 @@
 """Turns the float64 checks into match, mismatch or inconclusive."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from toolkit.parity.steps import Step
 from toolkit.parity.tensors import Gap, group_errors
@@ -59,12 +59,22 @@ def summarise(quantity: str, step: int, gaps: Mapping[str, Gap]) -> Check:
 
 @dataclass(frozen=True)
 class Fault:
-    """The first disagreement of a phase. `layer` is None where no layer has been singled out."""
+    """`layer` is "" for the model's own code, and None where no layer has been singled out."""
 
     layer: str | None
     phase: str
     cause: str
     step: int
+    error: float
+    settings: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # reference, candidate
+    cured: bool | None = None  # whether the reference's settings made the layer agree
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """The worst error of a layer's own code, given the reference's input."""
+
+    layer: str
     error: float
 
 
@@ -79,6 +89,18 @@ class Parity:
     without_gradient: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     checks: tuple[Check, ...] = ()
+    layers: tuple[LayerError, ...] = ()
+    location_error: str | None = None  # why the search for faulty layers ended early
+
+
+def amount_text(error: float, defect: str | None) -> str:
+    return defect or f"relative error {error:.1e}"
+
+
+def fault_text(fault: Fault) -> str:
+    place = "" if fault.layer is None else f"{fault.layer or 'the model itself'}, "
+    patch = {None: "", True: "; patching that cures it", False: "; patching that does not cure it"}
+    return f"{place}{fault.phase}: {fault.cause}{patch[fault.cured]}"
 
 
 def find_faults(checks: Sequence[Check]) -> tuple[Fault, ...]:
@@ -90,7 +112,7 @@ def find_faults(checks: Sequence[Check]) -> tuple[Fault, ...]:
 
 
 def _describe(check: Check) -> str:
-    amount = check.defect or f"relative error {check.error:.1e}"
+    amount = amount_text(check.error, check.defect)
     if check.worst_tensor == check.quantity:
         what = "output in evaluation mode" if check.quantity == "eval_output" else check.quantity
         return f"the {what} differs: {amount}"

@@ -6,6 +6,7 @@ from toolkit.compare.config import CompareConfig
 from toolkit.compare.result import CompareResult
 from toolkit.outcome import Outcome
 from toolkit.parity.steps import Step
+from toolkit.parity.verdict import fault_text
 from toolkit.report import compare_plots as plots
 from toolkit.report import compare_text as text
 from toolkit.report.page import embed, render
@@ -15,6 +16,7 @@ from toolkit.report.terminal import Table
 def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome) -> str:
     parity, precision, speed = result.parity, result.precision, result.speed
     drawn = {
+        "layers": [plots.layer_errors(parity)] if parity.layers else [],
         "parity": [plots.float64_errors(parity)] if parity.steps else [],
         "precision": [plots.losses(result), plots.float32_errors(precision)]
         if precision.steps
@@ -29,6 +31,7 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
         title=text.title(config),
         setup=text.setup_text(config, result),
         notes=text.notes(config, result),
+        faults=list(map(fault_text, parity.faults)),
         speed_text=text.speed_text(speed),
         precision_text=text.precision_text(precision),
         plots={section: list(map(embed, axes)) for section, axes in drawn.items()},

@@ -10,12 +10,15 @@ from matplotlib.ticker import MaxNLocator
 from toolkit.compare.config import ROLES
 from toolkit.compare.result import CompareResult
 from toolkit.measure.speed import Speed
+from toolkit.parity.blame import LAYER_TOLERANCE
 from toolkit.parity.precision import Precision
 from toolkit.parity.verdict import PHASES, Parity
 from toolkit.report.page import COLOURS, new_plot
 
 _SMALLEST = 1e-17  # where a log axis shows an error of 0
 _LARGEST = 1e3  # and one of infinity or NaN
+_RED = "#b3261e"
+_MOST_LABELS = 3
 _MARKERS = {"reference": "o", "candidate": "x"}
 _QUANTITY_STYLES = ("kD", "C4o-", "C7v-", "C9s-", "C2^-", "C5P-")
 
@@ -38,7 +41,31 @@ def float64_errors(parity: Parity) -> Axes:
             errors = _on_log_axis(check.error for check in checks)
             label = quantity.replace("_", " ")
             axes.semilogy([check.step for check in checks], errors, style, ms=5, label=label)
-    axes.axhline(parity.tolerance, color="#b3261e", linestyle="--", label="tolerance")
+    axes.axhline(parity.tolerance, color=_RED, linestyle="--", label="tolerance")
+    return axes
+
+
+def layer_errors(parity: Parity) -> Axes:
+    axes = new_plot("Error of each layer on its own", "layer, in the order run", "relative error")
+    errors = _on_log_axis(layer.error for layer in parity.layers)
+    axes.semilogy(errors, ".", color="#57606a")
+    faulty = {fault.layer for fault in parity.faults}
+    places = [index for index, layer in enumerate(parity.layers) if layer.layer in faulty]
+    axes.semilogy(places, [errors[index] for index in places], "o", color=_RED, label="faulty")
+    for index in places[:_MOST_LABELS]:
+        name = parity.layers[index].layer or "the model itself"
+        right = index > len(errors) / 2
+        axes.annotate(
+            name[-40:],
+            (index, errors[index]),
+            (-7 if right else 7, -3),
+            textcoords="offset points",
+            ha="right" if right else "left",
+            fontsize=8,
+            parse_math=False,
+        )
+    axes.axhline(LAYER_TOLERANCE, color=_RED, linestyle="--", label="tolerance")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return axes
 
 

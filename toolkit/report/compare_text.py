@@ -7,7 +7,10 @@ from toolkit.compare.result import CompareResult
 from toolkit.measure.ratios import Ratio
 from toolkit.measure.speed import SideSpeed, Speed
 from toolkit.parity.precision import Precision
+from toolkit.parity.verdict import fault_text
 from toolkit.report.terminal import Table, table_lines
+
+_MOST_FAULTS = 10
 
 
 def title(config: CompareConfig) -> str:
@@ -55,9 +58,19 @@ def precision_text(precision: Precision) -> str:
     return f"{precision.finding}: {errors}" if precision.finding else errors
 
 
+def fault_lines(result: CompareResult) -> list[str]:
+    """Return the faults, unless the verdict's reason already gives the only one."""
+    lines = [fault_text(fault) for fault in result.parity.faults]
+    if len(lines) > _MOST_FAULTS:
+        lines[_MOST_FAULTS:] = [f"and {len(lines) - _MOST_FAULTS} more, listed in the report"]
+    return lines if len(lines) > 1 else []
+
+
 def notes(config: CompareConfig, result: CompareResult) -> list[str]:
     """Return what a reader must know before trusting the verdicts."""
-    found = [f"{fault.phase}, step {fault.step}: {fault.cause}" for fault in result.parity.faults]
+    found = []
+    if obstacle := result.parity.location_error:
+        found.append(f"the search for faulty layers ended early, so there may be more. {obstacle}")
     if idle := result.parity.without_gradient:
         found.append(
             f"{len(idle)} parameters, such as {idle[0]}, got no gradient on either side, "
@@ -130,6 +143,7 @@ def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         title(config),
         f"Parity     {result.parity.verdict}: {result.parity.reason}",
         f"Speed      {result.speed.verdict}: {speed_text(result.speed)}",
+        *(f"Fault      {line}" for line in fault_lines(result)),
         f"Precision  {precision_text(result.precision)}",
         f"Set-up     {setup_text(config, result)}",
         *(f"Note       {note}" for note in notes(config, result)),

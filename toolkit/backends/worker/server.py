@@ -12,8 +12,10 @@ from . import wire
 from .adapters import ADAPTERS, Adapter
 from .counters import COUNTERS
 from .failures import Mistake, is_out_of_memory, one_line
+from .layer_settings import read_settings, write_settings
 from .memory import peak_resident_bytes, steady_allocator
 from .models import build_model
+from .replay import Exchange, Replay, list_boundaries
 from .stopwatch import time_block
 from .training import Trainer
 
@@ -24,6 +26,9 @@ class Operations:
     adapter: Adapter
     trainer: Trainer
     _phases: dict[str, Callable[[], object]]
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
 
     def start(self, framework: str, threads: int) -> dict[str, Any]:
         self.adapter = ADAPTERS[framework](threads)
@@ -49,6 +54,19 @@ class Operations:
         model = build_model(self.adapter, source, seed=0).eval()
         # One sample, because thop counts per batch and flowflops per sample.
         return [int(n) for n in COUNTERS[counter](self.adapter, model, (1, *shape))]
+
+    def list_boundaries(self, inputs: wire.Array, training: bool) -> object:
+        return list_boundaries(self.adapter, self.trainer, inputs, training)
+
+    def replay(self, calls: list[list[Any]], inputs: wire.Array, training: bool) -> None:
+        """Answer at each stop, and take the next request, `resume`, as the reply to that."""
+        Replay(self.adapter, self._exchange, calls).run(self.trainer, inputs, training)
+
+    def read_settings(self, layer: str) -> dict[str, Any]:
+        return read_settings(self.trainer.model, layer)
+
+    def write_settings(self, layer: str, values: dict[str, Any]) -> None:
+        write_settings(self.trainer.model, layer, values)
 
     def stage_training_step(self, inputs: wire.Array, labels: wire.Array) -> None:
         self._phases = self.trainer.phases(inputs, labels)
@@ -80,7 +98,12 @@ def serve(socket_fd: int) -> None:
     """Serve until the host closes the socket. Standard output and error are only a log."""
     channel = socket.socket(fileno=socket_fd)
     channel.set_inheritable(False)
-    operations = Operations()
+
+    def exchange(value: object) -> Any:
+        wire.send(channel.sendall, {"value": value})
+        return wire.receive(channel.recv_into)["arguments"]
+
+    operations = Operations(exchange)
     try:
         while True:
             wire.send(channel.sendall, _answer(operations, wire.receive(channel.recv_into)))

@@ -49,9 +49,9 @@ class Trainer:
         lib = adapter.lib
         self._adapter = adapter
         self._dtype = dtype
-        self._model = model.to(getattr(lib, dtype)).to(adapter.device)
-        _round_settings(self._model)
-        self._parameters = {n: p for n, p in self._model.named_parameters() if p.requires_grad}
+        self.model = model.to(getattr(lib, dtype)).to(adapter.device)
+        _round_settings(self.model)
+        self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
         if not self._parameters:
             raise Mistake("The model has no trainable parameter, so there is no step to compare.")
         self._criterion = lib.nn.CrossEntropyLoss()
@@ -61,8 +61,8 @@ class Trainer:
     def layout(self) -> dict[str, Any]:
         """Return the shape of each tensor of the state, and which are parameters."""
         return {
-            "shapes": {name: list(t.shape) for name, t in self._model.state_dict().items()},
-            "parameters": [name for name, _ in self._model.named_parameters()],
+            "shapes": {name: list(t.shape) for name, t in self.model.state_dict().items()},
+            "parameters": [name for name, _ in self.model.named_parameters()],
         }
 
     def read(self, kind: str, names: list[str]) -> dict[str, Array | None]:
@@ -70,11 +70,11 @@ class Trainer:
         if kind == "gradient":
             found = {name: parameter.grad for name, parameter in self._parameters.items()}
         else:
-            found = self._updates if kind == "update" else self._model.state_dict()
+            found = self._updates if kind == "update" else self.model.state_dict()
         return {n: None if found.get(n) is None else self._adapter.array(found[n]) for n in names}
 
     def write_state(self, tensors: Tensors) -> None:
-        state = self._model.state_dict()
+        state = self.model.state_dict()
         with self._adapter.lib.no_grad():
             for name, values in tensors.items():
                 state[name].copy_(self._adapter.tensor(values).to(state[name].dtype))
@@ -89,7 +89,7 @@ class Trainer:
         """Set the running statistics to those of `inputs`, so that signals keep their scale."""
         momenta = {
             module: module.momentum
-            for module in self._model.modules()
+            for module in self.model.modules()
             if _has_batch_statistics(module) and hasattr(module, "momentum")
         }
         for module in momenta:
@@ -106,15 +106,21 @@ class Trainer:
 
     def predict(self, inputs: Array) -> Array:
         """Return the output in evaluation mode."""
-        self._model.eval()
+        return self._adapter.array(self.forward(inputs, training=False))
+
+    def forward(self, inputs: Array, training: bool) -> Any:
+        """Return the scores as a tensor. In training, gradients are cleared and then tracked."""
+        if training:
+            self._set_training_mode()
+            self._optimizer.zero_grad(set_to_none=True)
+            return self._logits(self._input(inputs))
+        self.model.eval()
         with self._adapter.lib.no_grad():
-            return self._adapter.array(self._logits(self._input(inputs)))
+            return self._logits(self._input(inputs))
 
     def differentiate(self, inputs: Array, labels: Array) -> dict[str, Any]:
         """Run forward and backward, and return the output and the loss."""
-        self._set_training_mode()
-        self._optimizer.zero_grad(set_to_none=True)
-        logits = self._logits(self._input(inputs))
+        logits = self.forward(inputs, training=True)
         loss = self._criterion(logits, self._adapter.tensor(labels))
         loss.backward()
         return {"output": self._adapter.array(logits), "loss": self._adapter.array(loss).item()}
@@ -146,8 +152,8 @@ class Trainer:
     def _set_training_mode(self) -> None:
         # Equal seeds give the frameworks different random numbers, so nothing random may run.
         # Dropout and stochastic depth, as layers or as calls, all obey their module's flag.
-        self._model.train()
-        for module in self._model.modules():
+        self.model.train()
+        for module in self.model.modules():
             if not _has_batch_statistics(module):
                 module.training = False
 
@@ -155,7 +161,7 @@ class Trainer:
         return self._adapter.tensor(inputs.astype(self._dtype))
 
     def _logits(self, batch: Any) -> Any:
-        output = self._model(batch)
+        output = self.model(batch)
         # flowvision's GoogLeNet and Inception always return their auxiliary slots as well.
         return output[0] if isinstance(output, (tuple, list)) else output
 

@@ -1,0 +1,30 @@
+"""Reads and changes the plain attributes of layers, such as `padding` and `eps`."""
+
+from typing import Any
+
+_PLAIN = (bool, int, float, str)
+_NOT_ARITHMETIC = ("training", "inplace")
+
+
+def read_settings(model: Any, layer: str) -> dict[str, Any]:
+    """Return the class of a layer, whether it has children, and its settings."""
+    module = dict(model.named_modules())[layer]
+    values = {}
+    for name, value in vars(module).items():
+        items = list(value) if isinstance(value, (list, tuple)) else [value]
+        public = not name.startswith("_") and name not in _NOT_ARITHMETIC
+        if public and items and all(isinstance(item, _PLAIN) for item in items):
+            # One framework holds as (3, 3) what another holds as 3.
+            values[name] = items[0] if len(set(items)) == 1 else items
+    return {"kind": type(module).__name__, "leaf": not list(module.children()), "values": values}
+
+
+def write_settings(model: Any, layer: str, values: dict[str, Any]) -> None:
+    module = dict(model.named_modules())[layer]
+    for name, value in values.items():
+        old = getattr(module, name)
+        if isinstance(value, list):
+            value = tuple(value)
+        elif isinstance(old, (list, tuple)) and not isinstance(value, str):
+            value = (value,) * len(old)
+        setattr(module, name, value)

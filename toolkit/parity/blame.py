@@ -1,0 +1,130 @@
+"""Names the layers behind a mismatch, and the settings that cause it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from toolkit.backends.pool import call_each
+from toolkit.backends.worker.wire import Tensors
+from toolkit.errors import WorkerError
+from toolkit.parity.batches import Batches, Stream
+from toolkit.parity.pair import Pair
+from toolkit.parity.replay import ROOT, Observation, replay
+from toolkit.parity.verdict import TOLERANCE, Fault, LayerError, Parity, amount_text, fault_text
+
+# Tighter than the model's, because later layers magnify a layer's error. Buffers are not
+# magnified, and OneFlow updates them with a float32 factor.
+LAYER_TOLERANCE = 1e-6
+_TOLERANCES = {"forward": LAYER_TOLERANCE, "backward": LAYER_TOLERANCE, "buffers": TOLERANCE}
+
+
+def _is_wrong(seen: Observation) -> bool:
+    return seen.error > _TOLERANCES[seen.phase]
+
+
+class Locator:
+    """Works on a float64 pair of its own, which it patches and may crash."""
+
+    def __init__(self, pair: Pair, start: Tensors, batches: Batches, parity: Parity) -> None:
+        self._pair, self._start, self._parity = pair, start, parity
+        failed = [check for check in parity.checks if check.is_fault]
+        self._step = next((c.step for c in failed if c.quantity != "eval_output"), 0)
+        self._passes = [(batches.inputs(Stream.TRAINING, self._step), True)]
+        if any(check.quantity == "eval_output" for check in failed):
+            self._passes.append((batches.inputs(Stream.EVALUATION), False))
+
+    def locate(self, wrong_updates: Collection[str]) -> Parity:
+        """Return the parity with a fault for each layer that is wrong on its own."""
+        seen: list[Observation] = []
+        faults: list[Fault] = []
+        obstacle = None
+        try:
+            try:
+                for observation in self._replay([ROOT]):
+                    seen.append(observation)
+            finally:
+                faults = self._first_fault_of_each_layer(seen)
+            faults = [self._with_settings(fault) for fault in faults]
+            faults = self._confirmed(faults)
+        except WorkerError as error:
+            obstacle = str(error)
+        faults += self._left_over(faults, wrong_updates)
+        worst: dict[str, float] = {}
+        for observation in seen:
+            worst[observation.layer] = max(observation.error, worst.get(observation.layer, 0))
+        more = f" (the first of {len(faults)} faults)" if len(faults) > 1 else ""
+        return replace(
+            self._parity,
+            reason=fault_text(faults[0]) + more,
+            faults=tuple(faults),
+            layers=tuple(LayerError(*item) for item in worst.items()),
+            location_error=obstacle,
+        )
+
+    def _replay(self, only: Collection[str]) -> Iterator[Observation]:
+        for inputs, training in self._passes:
+            yield from replay(self._pair, self._start, inputs, training, only)
+
+    def _first_fault_of_each_layer(self, seen: Sequence[Observation]) -> list[Fault]:
+        """A wrong output explains a wrong gradient, so the earliest phase stands for a layer."""
+        first: dict[str, Observation] = {}
+        for observation in sorted(seen, key=lambda o: list(_TOLERANCES).index(o.phase)):
+            if _is_wrong(observation):
+                first.setdefault(observation.layer, observation)
+        return [
+            Fault(
+                o.layer,
+                o.phase,
+                f"{o.what} differs: {amount_text(o.error, o.defect)}",
+                self._step,
+                o.error,
+            )
+            for o in first.values()
+        ]
+
+    def _with_settings(self, fault: Fault) -> Fault:
+        ours, theirs = call_each(self._pair.workers, "read_settings", layer=fault.layer)
+        settings = {
+            name: (value, theirs["values"][name])
+            for name, value in ours["values"].items()
+            if theirs["values"].get(name, value) != value
+        }
+        named = [f"{name}: {_shown(a)} against {_shown(b)}" for name, (a, b) in settings.items()]
+        # Containers go by many names, whatever they compute.
+        if ours["leaf"] and ours["kind"] != theirs["kind"]:
+            named.insert(0, f"{ours['kind']} against {theirs['kind']}")
+        if not named:
+            return fault
+        cause = ", ".join(named) if settings else f"{named[0]}; {fault.cause}"
+        return replace(fault, cause=cause, settings=settings)
+
+    def _confirmed(self, faults: Sequence[Fault]) -> list[Fault]:
+        """Give the candidate's layers the reference's settings, and replay those layers."""
+        patched = {fault.layer or ROOT: fault.settings for fault in faults if fault.settings}
+        for layer, settings in patched.items():
+            values = {name: ours for name, (ours, _) in settings.items()}
+            self._pair.candidate.call("write_settings", layer=layer, values=values)
+        still = {seen.layer for seen in self._replay(patched) if _is_wrong(seen)} if patched else ()
+        return [
+            replace(fault, cured=fault.layer not in still) if fault.settings else fault
+            for fault in faults
+        ]
+
+    def _left_over(self, located: Sequence[Fault], wrong_updates: Collection[str]) -> list[Fault]:
+        """Return the optimizer's faults, and those of the whole model that no layer explains."""
+        phases = {fault.phase for fault in located}
+        explained = set(_TOLERANCES) if "forward" in phases else phases
+        faults = []
+        for fault in self._parity.faults:
+            # Where most updates are wrong, the optimizer itself is, and no layer.
+            if fault.phase == "optimizer" and 0 < 2 * len(wrong_updates) < len(self._pair.parameters):
+                layers = {name.rpartition(".")[0] for name in wrong_updates}
+                new = sorted(layers - {fault.layer for fault in located})
+                faults += [replace(fault, layer=n, cause="its update differs") for n in new]
+            elif fault.phase not in explained:
+                faults.append(fault)
+        return faults
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,109 @@
+"""Takes both sides through one pass in step, giving each candidate layer the reference's input."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolkit.backends.pool import call_each, collect
+from toolkit.backends.worker.wire import Array, Tensors
+from toolkit.parity.pair import Pair
+from toolkit.parity.tensors import Gap, group_errors, measure_gap
+
+ROOT = ""  # the dotted name of the model itself
+
+
+class Boundary(NamedTuple):
+    way: str  # "enter" or "exit"
+    layer: str
+    nth: int
+    tensors: int
+
+
+@dataclass(frozen=True)
+class Observation:
+    """How far a layer's own code is off, in one respect."""
+
+    layer: str
+    phase: str
+    what: str
+    error: float
+    defect: str | None
+
+
+def shared_boundaries(ours: Sequence[Boundary], theirs: Sequence[Boundary]) -> list[Boundary]:
+    """Keep the calls that both sides make alike. Any other counts as its caller's code."""
+    counts = [Counter(boundary.layer for boundary in side) for side in (ours, theirs)]
+    alike = [[b for b in side if counts[0][b.layer] == counts[1][b.layer]] for side in (ours, theirs)]
+    blocks = difflib.SequenceMatcher(None, alike[0], alike[1], autojunk=False).get_matching_blocks()
+    matched = [b for start, _, size in blocks for b in alike[0][start : start + size]]
+    ends = Counter((boundary.layer, boundary.nth) for boundary in matched)
+    return [boundary for boundary in matched if ends[boundary.layer, boundary.nth] == 2]
+
+
+def owner(name: str, layers: Collection[str]) -> str:
+    """Return the innermost of `layers` that is `name` or holds it, or else the root."""
+    while name and name not in layers:
+        name = name.rpartition(".")[0]
+    return name
+
+
+def replay(
+    pair: Pair, state: Tensors, inputs: Array, training: bool, only: Collection[str] = (ROOT,)
+) -> Iterator[Observation]:
+    """Yield what each stretch of code shows. With `only`, stop just in and under those layers."""
+    passing = {"inputs": inputs, "training": training}
+    listed = call_each(pair.workers, "list_boundaries", **passing)
+    boundaries = shared_boundaries(*([Boundary(*item) for item in side] for side in listed))
+    boundaries = [b for b in boundaries if owner(b.layer, only) in only]
+    pair.load(state)
+    calls = [(b.layer, b.nth) for b in boundaries]
+    ours, theirs = call_each(pair.workers, "replay", calls=calls, **passing)
+    running = [ROOT]
+    for boundary in [*boundaries, Boundary("exit", ROOT, 1, 1)]:
+        # The workers go on to the next boundary while the host compares this one.
+        pair.reference.submit("resume")
+        pair.candidate.submit("resume", values=ours["values"], tracked=ours["tracked"])
+        entering = boundary.way == "enter"
+        what = f"what it passes to {boundary.layer}" if entering else "its output"
+        yield from _at_boundary(running[-1], what, ours, theirs, training)
+        running = [*running, boundary.layer] if entering else running[:-1]
+        ours, theirs = collect(pair.workers)
+    if training:
+        layers = {boundary.layer for boundary in boundaries}
+        yield from _of_state(pair.gaps("gradient", pair.parameters), layers, "backward")
+        yield from _of_state(pair.gaps("state", pair.buffers), layers, "buffers")
+
+
+def _at_boundary(
+    layer: str, what: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], training: bool
+) -> Iterator[Observation]:
+    values = enumerate(zip(ours["values"], theirs["values"], strict=True))
+    gaps = {str(index): measure_gap(*both) for index, both in values}
+    yield from _worst(layer, "forward", what if training else f"{what} in evaluation mode", gaps)
+    gradients = [_nonzero(side["gradients"]) for side in (ours, theirs)]
+    keys = sorted({*gradients[0], *gradients[1]})
+    gaps = {key: measure_gap(gradients[0].get(key), gradients[1].get(key)) for key in keys}
+    yield from _worst(layer, "backward", "the gradient that it passes back", gaps)
+
+
+def _nonzero(gradients: Tensors) -> Tensors:
+    """A gradient of zeros is as good as none."""
+    return {key: values for key, values in gradients.items() if np.any(values)}
+
+
+def _worst(layer: str, phase: str, what: str, gaps: Mapping[str, Gap]) -> Iterator[Observation]:
+    if errors := group_errors(gaps):
+        key = max(errors, key=errors.__getitem__)
+        yield Observation(layer, phase, what, errors[key], gaps[key].defect)
+
+
+def _of_state(gaps: Mapping[str, Gap], layers: Collection[str], phase: str) -> Iterator[Observation]:
+    for name, error in group_errors(gaps).items():
+        layer = owner(name, layers)
+        own_name = name.removeprefix(f"{layer}.")
+        what = f"the gradient of its {own_name}" if phase == "backward" else f"its {own_name}"
+        yield Observation(layer, phase, what, error, gaps[name].defect)
