@@ -71,9 +71,9 @@ class Bench:
         return speed
 
     @contextmanager
-    def peer(self, allocator: Allocator) -> Iterator[Callable[[str], float]]:
+    def peer(self, allocator: Allocator, learning_rate: float) -> Iterator[Callable[[str], float]]:
         """Start a fresh process without samerun. The first thing to ask it is "", for "ready"."""
-        arguments = map(str, (BATCH_SIZE, self.size, default_threads()))
+        arguments = map(str, (BATCH_SIZE, self.size, default_threads(), learning_rate))
         command = [sys.executable, str(HERE / "timing_peer.py"), *arguments]
         environment = {**os.environ, **(STEADY_MALLOC if allocator == "steady" else {})}
         pipe = subprocess.PIPE
@@ -94,7 +94,8 @@ class Bench:
                 process.kill()
 
     def theirs(self) -> float:
-        with self.peer("system") as first, self.peer("system") as second:
+        # A rate of 0, as in our timing, so that the work stays the same throughout.
+        with self.peer("system", 0) as first, self.peer("system", 0) as second:
             first(""), second("")
             times = [ask(f"autorange {self.budget_s / 2}") for ask in (first, second)]
         click.echo(f"   blocked_autorange: {times[1] / times[0]:.3f}", err=True)
@@ -137,8 +138,8 @@ def against_bare_loop(bench: Bench) -> list[Row]:
     logs: dict[Allocator, list[float]] = {"system": [], "steady": []}
     for trial in range(bench.trials):
         with (
-            bench.peer("system") as system,
-            bench.peer("steady") as steady,
+            bench.peer("system", 1e-3) as system,
+            bench.peer("steady", 1e-3) as steady,
             replace(bench, allocator="steady").timer("plain").open_round() as current,
         ):
             assert current.steady_allocator

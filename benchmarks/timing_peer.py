@@ -1,4 +1,4 @@
-"""A training loop without samerun, timed on request: `python timing_peer.py BATCH SIZE THREADS`.
+"""A training loop without samerun, timed on request: `python timing_peer.py BATCH SIZE THREADS LR`.
 
 Each line of input is `autorange SECONDS` or `loop STEPS`, and is answered with seconds per step.
 """
@@ -12,10 +12,10 @@ from torch.utils.benchmark import Timer
 
 
 def main() -> None:
-    batch_size, size, threads = map(int, sys.argv[1:])
+    batch_size, size, threads = map(int, sys.argv[1:4])
     torch.set_num_threads(threads)
     model = plain()
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=float(sys.argv[4]))
     inputs, labels = torch.randn(batch_size, 3, size, size), torch.randint(1000, (batch_size,))
 
     def step() -> None:

@@ -27,7 +27,7 @@ def prepare(workers, models, shape):
 
 def locate(workers, models, shape=SHAPE):
     pair, start, batches = prepare(workers, models, shape)
-    test = Float64Test(pair, batches, pair.classes(batches))
+    test = Float64Test(pair, batches, classes=5)
     parity = list(test.run(2))[-1]
     assert parity.verdict == "mismatch"
     return Locator(pair, start, batches, parity).locate(test.wrong_updates)
@@ -52,7 +52,6 @@ def blamed(parity):
         ("gradient_only", "stem.2", "backward", "gradient that it passes back", None),
         ("frozen", "head", "backward", "gradient of its bias", None),
         ("between_layers", "block", "forward", "what it passes to block.relu", None),
-        ("clobbered_skip", "block", "forward", "what it passes to block.conv", None),
         ("in_the_root", "", "forward", "what it passes to join", None),
         ("in_a_dict", "split", "forward", "its output differs", None),
         ("eps_and_functional_relu", "block.norm", "forward", "eps", True),
@@ -68,6 +67,11 @@ def test_one_fault(workers, port, layer, phase, cause, cured):
 def test_three_faults_at_once(workers):
     expected = [("stem.0", "forward"), ("block.norm", "forward"), ("stem.2", "backward")]
     assert blamed(locate(workers, blocks("clean", "three_at_once"))) == expected
+
+
+def test_an_in_place_layer_that_spoils_a_skip_is_its_callers_fault(workers):
+    parity = locate(workers, blocks("intact_skip", "clobbered_skip"))
+    assert blamed(parity) == [("block", "forward")]
 
 
 def test_a_fault_in_evaluation_mode_only(workers):
@@ -113,7 +117,9 @@ def test_no_layer_of_a_clean_port_is_off(workers, models, shape, training):
 
 def test_layers_called_in_another_order_or_number_count_as_their_callers():
     def calls(*names):
-        return [Boundary(way, name[0], int(name[1]), 1) for name in names for way in ("enter", "exit")]
+        return [
+            Boundary(way, name[0], int(name[1]), 1) for name in names for way in ("enter", "exit")
+        ]
 
     ours, theirs = calls("a1", "b1", "c1", "r1", "r2"), calls("c1", "a1", "b1", "r1")
     assert shared_boundaries(ours, theirs) == calls("a1", "b1")

@@ -80,10 +80,9 @@ def _block(net, skip=1, relu=None):
     return lambda x: relu(block.norm(relu(block.conv(x))) + skip * x)
 
 
-def _clobbering(net):
-    """Agrees with a plain ReLU in all but what it leaves in its input."""
+def _relu_first(net):
     block = net.block
-    return lambda x: (block.relu(x), _block(net)(x))[1]
+    return lambda x: block.norm(block.conv(block.relu(x))) + x
 
 
 def _root(net):
@@ -124,8 +123,11 @@ between_layers = port(("block.forward", lambda net: _block(net, skip=0.5)))
 in_the_root = port(("forward", _root))
 in_a_dict = port(("split.forward", lambda net: lambda x: {**Split.forward(net, x), "wide": (x, x)}))
 three_at_once = port(PADDING, EPS, GRADIENT)
-setting_and_code = port(("gelu.approximate", lambda net: "tanh"), ("gelu.forward", lambda n: lib.relu))
+setting_and_code = port(
+    ("gelu.approximate", lambda net: "tanh"), ("gelu.forward", lambda n: lib.relu)
+)
 functional_relu = port(FUNCTIONAL_RELU)
 eps_and_functional_relu = port(EPS, FUNCTIONAL_RELU)
-clobbered_skip = port(("block.forward", _clobbering))
+intact_skip = port(("block.forward", _relu_first), ("block.relu", lambda net: nn.ReLU()))
+clobbered_skip = port(("block.forward", _relu_first))
 padding_then_abort = port(PADDING, ("stem.2.forward", _aborts_when_cut))

@@ -85,9 +85,19 @@ def wrong_update():
     return Net()
 
 
-def resnet50_with_a_wrong_gradient():
+def _resnet50():
     zoo = importlib.import_module({"torch": "torchvision", "oneflow": "flowvision"}[lib.__name__])
-    net = zoo.models.resnet50()
+    return zoo.models.resnet50()
+
+
+def resnet50_with_a_wrong_eps():
+    net = _resnet50()
+    net.layer3[2].bn2.eps = 1e-3
+    return net
+
+
+def resnet50_with_a_wrong_gradient():
+    net = _resnet50()
     pool = net.maxpool.forward
     net.maxpool.forward = lambda x: pool(x + (x - x.detach()) * 2**-13)
     return net

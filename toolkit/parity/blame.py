@@ -117,7 +117,9 @@ class Locator:
         faults = []
         for fault in self._parity.faults:
             # Where most updates are wrong, the optimizer itself is, and no layer.
-            if fault.phase == "optimizer" and 0 < 2 * len(wrong_updates) < len(self._pair.parameters):
+            if fault.phase == "optimizer" and 0 < 2 * len(wrong_updates) < len(
+                self._pair.parameters
+            ):
                 layers = {name.rpartition(".")[0] for name in wrong_updates}
                 new = sorted(layers - {fault.layer for fault in located})
                 faults += [replace(fault, layer=n, cause="its update differs") for n in new]

@@ -37,7 +37,9 @@ class Observation:
 def shared_boundaries(ours: Sequence[Boundary], theirs: Sequence[Boundary]) -> list[Boundary]:
     """Keep the calls that both sides make alike. Any other counts as its caller's code."""
     counts = [Counter(boundary.layer for boundary in side) for side in (ours, theirs)]
-    alike = [[b for b in side if counts[0][b.layer] == counts[1][b.layer]] for side in (ours, theirs)]
+    alike = [
+        [b for b in side if counts[0][b.layer] == counts[1][b.layer]] for side in (ours, theirs)
+    ]
     blocks = difflib.SequenceMatcher(None, alike[0], alike[1], autojunk=False).get_matching_blocks()
     matched = [b for start, _, size in blocks for b in alike[0][start : start + size]]
     ends = Counter((boundary.layer, boundary.nth) for boundary in matched)
@@ -101,7 +103,9 @@ def _worst(layer: str, phase: str, what: str, gaps: Mapping[str, Gap]) -> Iterat
         yield Observation(layer, phase, what, errors[key], gaps[key].defect)
 
 
-def _of_state(gaps: Mapping[str, Gap], layers: Collection[str], phase: str) -> Iterator[Observation]:
+def _of_state(
+    gaps: Mapping[str, Gap], layers: Collection[str], phase: str
+) -> Iterator[Observation]:
     for name, error in group_errors(gaps).items():
         layer = owner(name, layers)
         own_name = name.removeprefix(f"{layer}.")

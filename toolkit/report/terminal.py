@@ -26,4 +26,7 @@ def where_to_look(
     lines = [f"Run     {outcome.run_id}, {outcome.status}", f"Report  {prefix}{report_file}"]
     if outcome.status == "FAILED":
         lines.append(f"Logs    {prefix}logs")
-    return [*lines, f"UI      {link}" if is_served else f"UI      `samerun ui` or `make ui`, then {link}"]
+    return [
+        *lines,
+        f"UI      {link}" if is_served else f"UI      `samerun ui` or `make ui`, then {link}",
+    ]

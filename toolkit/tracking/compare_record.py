@@ -20,7 +20,9 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
     )
     if result.device:
         record.params["resolved.device"] = result.device.name
-    if layers := [fault.layer or "(model)" for fault in result.parity.faults if fault.layer is not None]:
+    if layers := [
+        fault.layer or "(model)" for fault in result.parity.faults if fault.layer is not None
+    ]:
         record.tags["parity.faulty_layers"] = ", ".join(layers)[:1000]
     if result.precision.finding:
         record.tags["precision.finding"] = result.precision.finding

@@ -10,7 +10,8 @@ def read_settings(model: Any, layer: str) -> dict[str, Any]:
     """Return the class of a layer, whether it has children, and its settings."""
     module = dict(model.named_modules())[layer]
     values = {}
-    for name, value in vars(module).items():
+    holders = [*reversed(type(module).__mro__), module]
+    for name, value in {k: v for holder in holders for k, v in vars(holder).items()}.items():
         items = list(value) if isinstance(value, (list, tuple)) else [value]
         public = not name.startswith("_") and name not in _NOT_ARITHMETIC
         if public and items and all(isinstance(item, _PLAIN) for item in items):

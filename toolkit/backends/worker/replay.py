@@ -97,7 +97,9 @@ def list_boundaries(
 class Replay:
     """One pass that stops on entering and leaving the given calls, and at the model's output."""
 
-    def __init__(self, adapter: Adapter, exchange: Exchange, calls: Sequence[Sequence[Any]]) -> None:
+    def __init__(
+        self, adapter: Adapter, exchange: Exchange, calls: Sequence[Sequence[Any]]
+    ) -> None:
         self._adapter, self._exchange = adapter, exchange
         self._calls = set(map(tuple, calls))
         self._stops = 0
@@ -140,9 +142,9 @@ class Replay:
         if not tracked:
             return leaf
         key = f"{self._stops}.{index}"
-        leaf.requires_grad_()
-        leaf.register_hook(lambda gradient: self._arrived.append((key, gradient.clone())))
-        return leaf.clone()  # a leaf itself may not be changed in place
+        watched = leaf.requires_grad_().clone()  # OneFlow calls the hooks of a leaf twice
+        watched.register_hook(lambda gradient: self._arrived.append((key, gradient.clone())))
+        return watched.clone()  # which the model may change in place
 
     def _gradients(self, tensors: Sequence[Any]) -> dict[str, Array]:
         """Send a fixed, uneven gradient back from each tensor, as far as the stops before it."""
