@@ -46,4 +46,5 @@ pins: setup
 	$(BIN)/python scripts/project_files.py
 
 benchmark: setup
+	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/timing.py $(ARGS)

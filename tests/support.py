@@ -98,6 +98,15 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def key_paths(value, prefix=""):
+    """Return the dotted path of every leaf, with [] for the items of a list."""
+    if isinstance(value, dict):
+        return {path for key, item in value.items() for path in key_paths(item, f"{prefix}.{key}")}
+    if isinstance(value, list):
+        return {path for item in value for path in key_paths(item, f"{prefix}[]")}
+    return {prefix.lstrip(".")}
+
+
 class Stored:
     """The runs in a folder's store."""
 

@@ -12,6 +12,7 @@ from support import (
     Stored,
     finish,
     flags,
+    key_paths,
     parameters,
     samerun,
     start,
@@ -126,6 +127,8 @@ def test_a_wrong_eps_is_a_finished_mismatch_that_fails_the_check(tmp_path):
     assert (fault["layer"], fault["cause"]) == ("norm", "eps: 1e-05 against 0.001")
     assert (run.data.tags["parity.faulty_layers"], result["speed"]["verdict"]) == ("norm", "void")
     assert "speed/ratio" not in run.data.metrics
+    # This run fills every part of the result. A released key may never go.
+    assert set((ROOT / "tests/formats/compare-v1.txt").read_text().split()) <= key_paths(result)
 
 
 def test_a_failed_check_under_mlflow_run_is_still_a_finished_run(tmp_path):

@@ -125,9 +125,9 @@ class Comparison:
         samples: list[Sample] = []
 
         def record(sample: Sample) -> None:
-            if not samples or sample.round != samples[-1].round:
-                log.info("Timing round %d", sample.round + 1)
             samples.append(sample)
+            if len(samples) == 1 or sample.round != samples[-2].round:
+                log.info("Timing round %d", sample.round + 1)
 
         try:
             time_pairs(timer.open_round, config.time_budget_s, config.seed, record)

@@ -48,12 +48,12 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
 
 def _worst_checks(result: CompareResult) -> Table:
     checks = result.parity.checks
-    rows = [["compared", "tensors", "worst", "error"]]
+    rows = [["compared", "tensors", "error", "worst tensor"]]
     for quantity in dict.fromkeys(check.quantity for check in checks):
         worst = max((c for c in checks if c.quantity == quantity), key=lambda check: check.error)
         name = "" if worst.worst_tensor == quantity else worst.worst_tensor
         error = worst.defect or f"{worst.error:.1e}"
-        rows.append([quantity.replace("_", " "), str(worst.tensors), name, error])
+        rows.append([quantity.replace("_", " "), str(worst.tensors), error, name])
     return rows
 
 
