@@ -26,7 +26,10 @@ FAULTY = ModelSource(
 
 
 def main(log: Path) -> bool:
-    specs = [WorkerSpec(name, BACKENDS[name], default_threads(), 600, log) for name in BACKENDS]
+    specs = [
+        WorkerSpec(name, BACKENDS[name], default_threads(), 600, log)
+        for name in ("torch", "oneflow")
+    ]
     batches = Batches(0, 2, (3, 224, 224))
 
     def build(workers, candidate):

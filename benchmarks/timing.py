@@ -22,7 +22,7 @@ import click
 
 from toolkit.backends.pool import default_threads
 from toolkit.backends.process import WorkerSpec
-from toolkit.backends.registry import BACKENDS
+from toolkit.backends.registry import BACKENDS, ROLES
 from toolkit.compare.step_timer import StepTimer
 from toolkit.measure.speed import Speed, summarise_speed
 from toolkit.measure.timing import Allocator, Sample, Side, time_pairs
@@ -48,8 +48,7 @@ class Bench:
 
     def timer(self, candidate: str) -> StepTimer:
         specs = [
-            WorkerSpec(role, BACKENDS["torch"], default_threads(), 600, self.log)
-            for role in ("reference", "candidate")
+            WorkerSpec(role, BACKENDS["torch"], default_threads(), 600, self.log) for role in ROLES
         ]
         models = [ModelSource(name, HERE / "timing_models.py") for name in ("plain", candidate)]
         batch = Batches(0, BATCH_SIZE, (3, self.size, self.size)).training(0, classes=1000)

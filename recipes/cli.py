@@ -10,6 +10,7 @@ import click
 
 from recipes.compare import compare
 from recipes.doctor import doctor
+from recipes.flops import flops
 from recipes.launcher import launcher_pid
 from recipes.ui import ui
 from toolkit import __version__
@@ -49,7 +50,7 @@ class _Commands(click.Group):
 @click.group(
     "samerun",
     cls=_Commands,
-    commands=[compare, doctor, ui],
+    commands=[compare, flops, doctor, ui],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="samerun")

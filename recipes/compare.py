@@ -5,44 +5,55 @@ from typing import Any
 
 import click
 
+from recipes.model_options import MODEL, batch_options, real_inputs
 from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
-from recipes.types import FiniteRange, OrAuto, Shape
+from recipes.types import FiniteRange, OrAuto
+from toolkit import defaults
 from toolkit.backends.registry import BACKENDS
+from toolkit.errors import InputError
 
 _BACKEND = click.Choice(list(BACKENDS))
-_MODEL = "NAME|FILE.py:FUNC"
+_python = partial(setting, type=OrAuto(click.STRING), metavar="PYTHON|auto", default="auto")
 
 
 @click.command(cls=Recipe)
 @setting(
     "--model",
-    metavar=_MODEL,
+    metavar=MODEL,
     default="resnet50",
-    help="A zoo model, or a function without arguments that returns a classifier.",
+    help="A zoo model, or a function without arguments that returns a model. "
+    "`a,b` and `all` give one table.",
 )
 @setting(
     "--candidate-model",
-    metavar=_MODEL,
+    metavar=MODEL,
     default="same",
     help="The candidate's model, where it is not the same as --model.",
 )
-@setting("--reference", type=_BACKEND, default="torch", help="The side that is trusted.")
-@setting("--candidate", type=_BACKEND, default="oneflow", help="The side that is tested.")
 @setting(
-    "--batch-size", type=click.IntRange(1), metavar="N", default=2, help="Samples in each step."
-)
-@setting(
-    "--input-shape",
-    type=OrAuto(Shape()),
-    metavar="C,H,W|auto",
+    "--name-map",
+    type=OrAuto(click.STRING),
+    metavar="FILE.yaml|auto",
     default="auto",
-    help="Of one sample. auto is 3,224,224, or a zoo model's own size.",
+    help="Lines of `reference.name: candidate.name`. auto is the zoo's map, or equal names.",
 )
+@setting(
+    "--weights",
+    type=OrAuto(click.STRING, "seeded"),
+    metavar="FILE|seeded",
+    default="seeded",
+    help="Safetensors or a PyTorch state dict, with the reference's keys.",
+)
+@setting("--reference", type=_BACKEND, default=defaults.REFERENCE, help="The side that is trusted.")
+@setting("--candidate", type=_BACKEND, default=defaults.CANDIDATE, help="The side that is tested.")
+@_python("--reference-python", help="The reference's interpreter, or its environment.")
+@_python("--candidate-python", help="The candidate's. auto is the backend's own.")
+@batch_options(defaults.BATCH_SIZE)
 @setting(
     "--steps",
     type=click.IntRange(1, 10_000),
     metavar="N",
-    default=3,
+    default=defaults.STEPS,
     help="Training steps to compare, in float64 and again in float32.",
 )
 @setting(
@@ -56,7 +67,7 @@ _MODEL = "NAME|FILE.py:FUNC"
     "--margin",
     type=FiniteRange(0, 1, max_open=True),
     metavar="FRACTION",
-    default=0.03,
+    default=defaults.MARGIN,
     help="Step times closer than this are equivalent.",
 )
 @setting(
@@ -70,42 +81,53 @@ _MODEL = "NAME|FILE.py:FUNC"
 def compare(**options: Any) -> None:
     """Tell whether two implementations of a model agree, and which is faster.
 
-    Both train on the same weights and batches, with cross-entropy and Adam at 1e-3.
-    --check passes only when parity is `match`.
+    Both train on the same weights and batches with Adam at 1e-3: by cross-entropy on class
+    scores, and by squared error on any other output. --check passes only when parity is `match`.
     """
-    from toolkit.backends.pool import default_threads
-    from toolkit.compare.config import CompareConfig
-    from toolkit.measure.memory import choose_allocator
-    from toolkit.parity.zoo import resolve_model
+    from toolkit.compare.request import resolve
+    from toolkit.parity.name_map import read_name_map
 
     run = RunOptions.pop(options)
-    model = resolve_model(options.pop("model"), locate_input)
-    other = options.pop("candidate_model")
-    config = CompareConfig(
-        model=model,
-        candidate_model=model if other.lower() == "same" else resolve_model(other, locate_input),
-        input_shape=options.pop("input_shape") or model.input_shape,
-        threads=options.pop("threads") or default_threads(),
-        allocator=choose_allocator(options.pop("allocator")),
-        time_budget_s=options.pop("time_budget"),
-        timeout_s=options.pop("timeout"),
-        **options,
-    )
+    pairs = _model_pairs(options.pop("model"), options.pop("candidate_model"))
+    if len(pairs) > 1 and (options["weights"] or options["name_map"]):
+        raise InputError("--weights and --name-map belong to one model. Give one --model.")
+    name_map = options.pop("name_map")
+    options |= {
+        "name_map": read_name_map(locate_input(name_map)) if name_map else None,
+        "inputs": real_inputs(options.pop("inputs")),
+        "time_budget_s": options.pop("time_budget"),
+        "timeout_s": options.pop("timeout"),
+    }
+    configs = [
+        resolve(
+            model=model,
+            candidate_model=None if other.lower() == "same" else other,
+            locate=locate_input,
+            **options,
+        )
+        for model, other in pairs
+    ]
 
     # Imported only now, so that a mistake in the options is told at once.
-    from recipes.harness import Plan, execute
-    from toolkit.compare.comparison import Comparison
-    from toolkit.report.compare_page import compare_page
-    from toolkit.report.compare_text import complaint, summary_lines, title
-    from toolkit.tracking.compare_record import compare_record
+    from recipes.compare_plans import comparison_plan, sweep_plan
+    from recipes.harness import execute
 
-    plan = Plan(
-        default_name=title(config),
-        config=config,
-        job=partial(Comparison, config),
-        record=partial(compare_record, config),
-        summary=partial(summary_lines, config),
-        report=partial(compare_page, config),
-        complaint=complaint,
-    )
-    execute(plan, run)
+    if len(configs) == 1:
+        execute(comparison_plan(configs[0]), run)
+    else:
+        settings = [{"model": model, "candidate_model": other} for model, other in pairs]
+        execute(sweep_plan(configs, settings), run)
+
+
+def _model_pairs(models_text: str, others_text: str) -> list[tuple[str, str]]:
+    from toolkit.parity.zoo import split_models
+
+    models, others = (split_models(text, locate_input) for text in (models_text, others_text))
+    if [other.lower() for other in others] == ["same"]:
+        others *= len(models)
+    if len(others) != len(models):
+        raise InputError(
+            f"--model names {len(models)} and --candidate-model {len(others)}. "
+            "Give a candidate for each model, in the same order."
+        )
+    return list(zip(models, others, strict=True))

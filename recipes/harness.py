@@ -1,9 +1,11 @@
 """Runs a recipe's work inside an MLflow run, and keeps what it measured however it ends."""
 
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +26,10 @@ from toolkit.tracking.runs import Run, open_run
 from toolkit.tracking.status_keeper import keep_status
 from toolkit.tracking.store import Store
 
+log = logging.getLogger("toolkit")
+
 REPORT_FILE = "report.html"
+_PARENT = "samerun.parent"
 
 R = TypeVar("R")
 
@@ -52,58 +57,108 @@ class Plan(Generic[R]):
 
 def execute(plan: Plan[R], options: RunOptions) -> None:
     """Do the work as a run. Whatever goes wrong is raised once the run has been stored."""
-    recipe = str(click.get_current_context().command.name)
-    folder = Path(tempfile.mkdtemp(prefix="samerun-"))
-    job, store = plan.job(folder), Store.locate(caller_folder())
-    status: Status = "FINISHED"
-    run, error, complaint = None, None, None
+    context, store = click.get_current_context(), Store.locate(caller_folder())
+
+    def start(recipe: str) -> Run:
+        run = open_run(store, recipe, options.experiment, options.run_name, plan.default_name)
+        context.meta[_PARENT] = run
+        return run
+
+    attempt = _Attempt(plan)
+    complaint = None
     try:
-        with shielded():
-            run = open_run(store, recipe, options.experiment, options.run_name, plan.default_name)
-            run.log_options(typed_settings())
-        allow_interrupts()
-        result = job.run()
-        complaint = plan.complaint(result) if options.check else None
-    except KeyboardInterrupt as interrupt:
-        status, error = "KILLED", f"Stopped by {interrupt}."
-        raise
-    except BaseException as failure:
-        status, error = "FAILED", str(failure) or type(failure).__name__
-        raise
+        attempt.perform(start, typed_settings())
+        complaint = plan.complaint(attempt.job.result) if options.check else None
     finally:
         with shielded():
-            if run:
-                outcome = Outcome(recipe, run.id, status, error, __version__)
-                _conclude(plan, job.result, run, outcome, folder, options.as_json)
+            if attempt.run and attempt.outcome:
+                _show(attempt, attempt.run, attempt.outcome, options.as_json)
+                status = attempt.outcome.status
                 if (status == "KILLED" or complaint) and launcher_pid() == os.getppid():
-                    keep_status(store, run.id, status, os.getppid())
-            shutil.rmtree(folder, ignore_errors=True)
+                    keep_status(store, attempt.run.id, status, os.getppid())
     if complaint:
         raise CheckFailed(f"--check failed: {complaint}.")
 
 
-def _conclude(
-    plan: Plan[R], result: R, run: Run, outcome: Outcome, folder: Path, as_json: bool
-) -> None:
+def execute_child(
+    plan: Plan[R], settings: Mapping[str, str]
+) -> tuple[Outcome | None, R, Exception | None]:
+    """From within a job, do other work as a run under the job's. A failure is returned."""
+    parent: Run = click.get_current_context().meta[_PARENT]
+    attempt = _Attempt(plan)
     try:
-        document = result_json(outcome, {"config": plan.config}, result)
-        (folder / RESULT_FILE).write_text(document)
-        (folder / REPORT_FILE).write_text(plan.report(result, outcome), "utf-8", "replace")
-        summary, record = plan.summary(result), plan.record(result)
-        ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
-        record.description = [*ending, *summary[:3]]
-        run.log_folder(folder)
-        run.log(record)
-        run.log_children(record.children, outcome.status)
-        run.end(outcome.status)
+        attempt.perform(
+            lambda recipe: parent.open_child(recipe, plan.default_name),
+            {**typed_settings(), **settings},
+        )
     except Exception as failure:
-        with suppress(SamerunError):
-            run.end("FAILED")
         if not isinstance(failure, (SamerunError, OSError)):
+            log.info("%s", traceback.format_exc())
+        # Its frames hold the model's weights, which the next model needs room for.
+        failure.__cause__ = failure.__context__ = None
+        return attempt.outcome, attempt.job.result, failure.with_traceback(None)
+    return attempt.outcome, attempt.job.result, None
+
+
+class _Attempt(Generic[R]):
+    """One job and its run. `outcome` and `document` are set once the run has been stored."""
+
+    def __init__(self, plan: Plan[R]) -> None:
+        self.plan = plan
+        self._folder = Path(tempfile.mkdtemp(prefix="samerun-"))
+        self.job = plan.job(self._folder)
+        self.run: Run | None = None
+        self.outcome: Outcome | None = None
+        self.document = ""
+
+    def perform(self, start: Callable[[str], Run], settings: Mapping[str, str]) -> None:
+        recipe = str(click.get_current_context().command.name)
+        status: Status = "FINISHED"
+        error = None
+        try:
+            with shielded():
+                self.run = start(recipe)
+                self.run.log_options(settings)
+            allow_interrupts()
+            self.job.run()
+        except KeyboardInterrupt as interrupt:
+            status, error = "KILLED", f"Stopped by {interrupt}."
             raise
-        raise SamerunError(f"{failure}\nWhat was measured is kept in {folder}.") from failure
+        except BaseException as failure:
+            status, error = "FAILED", str(failure) or type(failure).__name__
+            raise
+        finally:
+            with shielded():
+                if self.run:
+                    self._store(self.run, Outcome(recipe, self.run.id, status, error, __version__))
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _store(self, run: Run, outcome: Outcome) -> None:
+        plan, result, folder = self.plan, self.job.result, self._folder
+        try:
+            self.document = result_json(outcome, {"config": plan.config}, result)
+            (folder / RESULT_FILE).write_text(self.document)
+            (folder / REPORT_FILE).write_text(plan.report(result, outcome), "utf-8", "replace")
+            record = plan.record(result)
+            ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
+            record.description = [*ending, *plan.summary(result)[:3]]
+            run.log_folder(folder)
+            run.log(record)
+            run.log_children(record.children, outcome.status)
+            run.end(outcome.status)
+        except Exception as failure:
+            with suppress(SamerunError):
+                run.end("FAILED")
+            if not isinstance(failure, (SamerunError, OSError)):
+                raise
+            raise SamerunError(f"{failure}\nWhat was measured is kept in {folder}.") from failure
+        self.outcome = outcome
+
+
+def _show(attempt: _Attempt[R], run: Run, outcome: Outcome, as_json: bool) -> None:
     link = run.store.link(run.experiment_id, run.id)
     places = where_to_look(outcome, link, run.store.is_server, run.artifact_uri, REPORT_FILE)
+    summary = attempt.plan.summary(attempt.job.result)
     click.echo("\n".join(["", *summary, "", *places]), err=as_json)
     if as_json:
-        click.echo(document, nl=False)
+        click.echo(attempt.document, nl=False)

@@ -10,6 +10,7 @@ import click
 
 from recipes.launcher import launcher_pid, locate
 from recipes.types import FiniteRange, OrAuto
+from toolkit import defaults
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,12 +53,12 @@ class Recipe(click.Command):
     def _from_mlflow(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Drop the defaults, which would beat --config, and the values that flags arrive with."""
         options = [param for param in self.params if isinstance(param, click.Option)]
-        defaults = {f"{o.opts[0]}={o.default}" for o in options if isinstance(o, Setting)}
+        unchanged = {f"{o.opts[0]}={o.default}" for o in options if isinstance(o, Setting)}
         flags = {option.opts[0]: option for option in options if option.is_flag}
         kept, rest = [], iter(args)
         for arg in rest:
             flag = flags.get(arg.replace("_", "-"))
-            if arg not in defaults and (not flag or click.BOOL(next(rest, "true"), flag, ctx)):
+            if arg not in unchanged and (not flag or click.BOOL(next(rest, "true"), flag, ctx)):
                 kept.append(arg)
         return kept
 
@@ -106,14 +107,14 @@ def run_options(command: F) -> F:
             "--seed",
             type=click.IntRange(0, 2**32 - 1),
             metavar="N",
-            default=0,
+            default=defaults.SEED,
             help="For all draws.",
         ),
         setting(
             "--timeout",
             type=FiniteRange(0, min_open=True),
             metavar="SECONDS",
-            default=600,
+            default=defaults.TIMEOUT_S,
             help="How long a worker may take for one request before it counts as hung.",
         ),
         click.option("--experiment", metavar="NAME", help="MLflow experiment, made if it is new."),

@@ -32,11 +32,13 @@ class Shape(click.ParamType[tuple[int, ...]]):
 
 
 class OrAuto(click.ParamType[Any]):
-    """Another type, or the word `auto`, which arrives as None."""
+    """Another type, or a word such as `auto`, which arrives as None."""
 
-    def __init__(self, other: click.ParamType[Any]) -> None:
-        self.other = other
-        self.name = f"{other.name}|auto"
+    def __init__(self, other: click.ParamType[Any], word: str = "auto") -> None:
+        self.other, self.word = other, word
+        self.name = f"{other.name}|{word}"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return None if value.strip().lower() == "auto" else self.other.convert(value, param, ctx)
+        if not value.strip():
+            self.fail(f"it is empty. Give a value, or {self.word}.", param, ctx)
+        return None if value.strip().lower() == self.word else self.other.convert(value, param, ctx)

@@ -26,6 +26,10 @@ class WorkerError(SamerunError):
     """A worker raised, died, hung or ran out of memory."""
 
 
+class WorkerExhausted(WorkerError):
+    """A worker ran out of time or of memory."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean a or b?" for the known names nearest to `name`, or ""."""
     names = list(known)

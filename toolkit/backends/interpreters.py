@@ -1,10 +1,49 @@
-"""Finds an installed CPython of a given version."""
+"""Finds an installed CPython of a given version, and checks one that the user names."""
 
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from toolkit.errors import InputError
+
+LEAST_VERSION = (3, 10)  # that worker code runs on
+_PROBE = """
+import sys
+sys.path = [entry for entry in sys.path if entry]  # a worker does not see the working folder
+import importlib.util
+print("samerun", *sys.version_info[:2], *(n for n in sys.argv[1:] if importlib.util.find_spec(n)))
+"""
+
+
+def check_python(name: str, locate: Callable[[str], Path], role: str, framework: str) -> Path:
+    """Return the interpreter that a path, an environment's folder or a command names."""
+    option, path = f"--{role}-python", locate(name)
+    if not path.exists() and (on_path := shutil.which(name)):
+        path = Path(on_path)
+    # Never resolved: a virtual environment's interpreter is a link to one without its packages.
+    python = (path / "bin" / "python" if path.is_dir() else path).absolute()
+    command = [str(python), "-c", _PROBE, "numpy", "torch", "oneflow"]
+    try:
+        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    except OSError as error:
+        raise InputError(f"{option}: cannot run {python}: {error.strerror}.") from error
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{option}: {python} did not answer within a minute.") from None
+    words = answer.stdout.decode(errors="replace").rpartition("samerun ")[2].split()
+    if answer.returncode or len(words) < 2 or not (words[0] + words[1]).isdecimal():
+        raise InputError(f"{option}: {python} is not a working Python 3.")
+    major, minor, *found = words
+    if (int(major), int(minor)) < LEAST_VERSION:
+        raise InputError(f"{option}: {python} is Python {major}.{minor}. It must be 3.10 or newer.")
+    if missing := [name for name in (framework, "numpy") if name not in found]:
+        other = next((name for name in found if name != "numpy"), None)
+        remedy = (
+            f"For its {other}, add --{role} {other}" if other and framework in missing else None
+        )
+        raise InputError(f"{option}: {python} has no {missing[0]}. {remedy or 'Install it there'}.")
+    return python
 
 
 def find_python(version: str) -> Path | None:

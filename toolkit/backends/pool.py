@@ -21,13 +21,15 @@ def running(specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[W
             workers.append(worker := Worker(spec))
             stack.callback(worker.close)
         for worker in workers:
-            spec = worker.spec
-            worker.submit("start", framework=spec.backend.framework, threads=spec.threads)
+            backend, threads = worker.spec.backend, worker.spec.threads
+            worker.submit("start", framework=backend.framework, mode=backend.mode, threads=threads)
         for worker in workers:
             try:
                 worker.info = worker.result()
             except WorkerError as error:
-                raise WorkerError(f"{error}\n`samerun doctor` says how to mend it.") from error
+                python = worker.spec.python
+                remedy = f"Check {python}." if python else "`samerun doctor` says how to mend it."
+                raise WorkerError(f"{error}\n{remedy}") from error
         for worker in workers:
             worker.info["gpu"] = worker.call("use_device", device=device)
         yield workers

@@ -13,7 +13,7 @@ from typing import Any
 
 from toolkit.backends.registry import Backend
 from toolkit.backends.worker import wire
-from toolkit.errors import InputError, WorkerError
+from toolkit.errors import InputError, WorkerError, WorkerExhausted
 from toolkit.interrupts import shielded
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
@@ -30,6 +30,7 @@ class WorkerSpec:
     threads: int
     timeout_s: float  # for one request
     log_path: Path
+    python: Path | None = None  # instead of the backend's own
 
 
 def _environment(spec: WorkerSpec) -> dict[str, str]:
@@ -53,7 +54,7 @@ class Worker:
         self.info: dict[str, Any] = {}
         self._operation = ""
         self._deadline = 0.0
-        python = spec.backend.python()
+        python = spec.python or spec.backend.python()
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(_POLL_S)
         spec.log_path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +104,7 @@ class Worker:
         if reply["failure"] == "mistake":
             raise InputError(f"{self.spec.role.capitalize()} ({self.spec.backend.name}): {message}")
         if reply["failure"] == "memory":
-            raise self._failure("ran out of memory", f"{message}. {_LESS_MEMORY}")
+            raise self._failure("ran out of memory", f"{message}. {_LESS_MEMORY}", WorkerExhausted)
         raise self._failure("failed", message)
 
     def close(self) -> None:
@@ -134,15 +135,17 @@ class Worker:
                 if time.monotonic() > self._deadline:
                     raise self._hang() from None
 
-    def _failure(self, what: str, detail: str) -> WorkerError:
-        return WorkerError(f"{self} {what} during {self._operation!r}: {detail}")
+    def _failure(
+        self, what: str, detail: str, kind: type[WorkerError] = WorkerError
+    ) -> WorkerError:
+        return kind(f"{self} {what} during {self._operation!r}: {detail}")
 
     def _hang(self) -> WorkerError:
         self._process.send_signal(signal.SIGUSR1)  # it writes its Python stack to the log
         time.sleep(0.3)
         self.close()
         detail = f"no answer in {self.spec.timeout_s:g} s. If it is only slow, raise --timeout."
-        return self._failure("hung", detail)
+        return self._failure("hung", detail, WorkerExhausted)
 
     def _death(self) -> WorkerError:
         with suppress(subprocess.TimeoutExpired):
@@ -151,7 +154,8 @@ class Worker:
         code = self._process.returncode
         if code == -signal.SIGKILL:
             detail = f"SIGKILL, which most often means that memory ran out. {_LESS_MEMORY}"
-        elif code < 0:
+            return self._failure("died", detail, WorkerExhausted)
+        if code < 0:
             detail = f"signal {-code} ({signal.strsignal(-code)})."
         else:
             detail = f"exit status {code}."

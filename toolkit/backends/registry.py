@@ -2,19 +2,25 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A framework, and how to get an interpreter that has it."""
+    """A framework, the mode that it runs in, and how to get an interpreter that has it."""
 
     name: str
     framework: str  # the worker's adapter
     python: Callable[[], Path]
     counters: tuple[str, ...]  # operation counters that understand its models
     environment: Mapping[str, str] = field(default_factory=dict)
+    mode: str = "eager"  # the worker's trainer
+
+    @property
+    def eager(self) -> "Backend":
+        """The same framework in the mode that can be looked into."""
+        return BACKENDS[self.framework]
 
 
 def _oneflow_python() -> Path:
@@ -23,16 +29,23 @@ def _oneflow_python() -> Path:
     return ensure_python()
 
 
+_TORCH = Backend("torch", "torch", lambda: Path(sys.executable), counters=("thop",))
+_ONEFLOW = Backend(
+    "oneflow",
+    "oneflow",
+    _oneflow_python,
+    counters=("flowflops_eager", "flowflops_graph"),
+    environment={"ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION": "0"},  # on by default
+)
+
 BACKENDS = {
     backend.name: backend
     for backend in (
-        Backend("torch", "torch", lambda: Path(sys.executable), counters=("thop",)),
-        Backend(
-            "oneflow",
-            "oneflow",
-            _oneflow_python,
-            counters=("flowflops_eager", "flowflops_graph"),
-            environment={"ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION": "0"},  # on by default
-        ),
+        _TORCH,
+        _ONEFLOW,
+        replace(_TORCH, name="torch-compile", mode="compile"),
+        replace(_ONEFLOW, name="oneflow-graph", mode="graph"),
     )
 }
+
+ROLES = ("reference", "candidate")

@@ -2,125 +2,215 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from toolkit.backends.devices import choose_device
 from toolkit.backends.pool import running
 from toolkit.backends.process import Worker
 from toolkit.backends.worker.wire import Tensors
 from toolkit.compare.config import LEARNING_RATE, CompareConfig
+from toolkit.compare.operations import count_sides
 from toolkit.compare.result import CompareResult, SideInfo
 from toolkit.compare.step_timer import StepTimer
+from toolkit.errors import InputError, WorkerError, WorkerExhausted
 from toolkit.interrupts import shielded
-from toolkit.measure.counts import count_operations
 from toolkit.measure.speed import Speed, summarise_speed
 from toolkit.measure.timing import Sample, time_pairs
 from toolkit.parity.blame import Locator
+from toolkit.parity.float32 import Float32Test
 from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import Pair, build_pair
 from toolkit.parity.precision import train_freely
-from toolkit.parity.weights import make_start, save_checkpoint
+from toolkit.parity.weights import make_start, read_weights, save_checkpoint, start_from
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoints/start.safetensors"
 
 
+class _NoFirstStep(Exception):
+    """A side could not take one step in this dtype. Its cause says why."""
+
+
 class Comparison:
     """`result` grows as `run` goes, so it holds what was measured even if `run` raises."""
+
+    _device: str
+    _classes: int | None
+    _start: Tensors
 
     def __init__(self, config: CompareConfig, folder: Path) -> None:
         """The checkpoint and the workers' logs are written under `folder`."""
         self.result = CompareResult()
-        self._config = config
-        self._folder = folder
+        self._config, self._folder = config, folder
         self._specs = config.workers(folder / "logs")
+        self._models = list(config.models)
 
     def run(self) -> CompareResult:
         config = self._config
         device = choose_device(config.device, self._specs)
-        self.result = replace(self.result, device=device)
+        self._device = device.name
+        self._note(device=device)
         log.info("Device: %s (%s); threads: %d", device.name, device.reason, config.threads)
-        log.info("Starting %s and %s", config.reference, config.candidate)
-        with running(self._specs, device.name) as workers:
-            pair = self._build(workers, "float64")
-            self._describe(pair)
-            classes = pair.classes(config.batches)
-            start = self._make_start(pair)
-            float64 = Float64Test(pair, config.batches, classes)
-            self._check_parity(float64)
-            pair = self._build(workers, "float32")
-            pair.load(start)
-            self._check_precision(pair, classes, float64)
-            self._count(workers)
+        try:
+            test = self._compare(Float64Test)
+        except _NoFirstStep as failure:
+            test = self._compare_in_float32(str(failure))
         if self.result.parity.verdict == "mismatch":
-            self._locate(device.name, start, float64)
+            self._locate(test)
         if config.time_budget_s:
-            self._time(device.name, start, classes)
+            self._time()
         return self.result
 
+    def _note(self, **fields: Any) -> None:
+        self.result = replace(self.result, **fields)
+
+    def _caveat(self, text: str) -> None:
+        self._note(caveats=(*self.result.caveats, text))
+
+    def _compare_in_float32(self, obstacle: str) -> Float64Test:
+        log.info("No step could be taken in float64. Trying float32")
+        self._note(caveats=(), float64_error=obstacle)
+        try:
+            return self._compare(Float32Test)
+        except _NoFirstStep as failure:  # so the dtype was not the cause
+            self._note(float64_error=None)
+            raise failure.__cause__ or failure from None
+
+    def _compare(self, kind: type[Float64Test]) -> Float64Test:
+        config = self._config
+        weights = read_weights(config.weights, self._specs[0]) if config.weights else None
+        log.info("Starting %s and %s", config.reference, config.candidate)
+        with running(self._specs, self._device) as workers:
+            pair = self._build(workers, kind.rule)
+            self._describe(pair)
+            with self._first_step():
+                pair = self._agree_on_task(pair, kind.rule)
+            self._make_start(pair, weights)
+            del weights
+            test = kind(pair, config.batches, self._classes)
+            with self._first_step():
+                self._check_parity(test)
+            for worker in workers:
+                for text in worker.call("trainer.caveats"):
+                    self._caveat(f"{worker.spec.role}: {text}")
+            pair = self._build(workers, "float32")
+            self._compile(pair)
+            if kind is Float64Test:
+                self._check_precision(pair, test)
+            log.info("Counting operations")
+            self._note(**count_sides(workers, config))
+        return test
+
+    @contextmanager
+    def _first_step(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, WorkerError) as error:
+            if isinstance(error, WorkerExhausted) or self.result.parity.steps:
+                raise
+            raise _NoFirstStep(str(error)) from error
+
     def _build(self, workers: Sequence[Worker], dtype: str) -> Pair:
-        return build_pair(workers, self._config.models, self._config.seed, dtype, LEARNING_RATE)
+        return build_pair(workers, self._models, self._config.seed, dtype, LEARNING_RATE)
 
     def _describe(self, pair: Pair) -> None:
-        params = sum(math.prod(pair.shapes[name]) for name in pair.parameters)
         sides = {
             worker.spec.role: SideInfo(
                 worker.spec.backend.name,
                 str(model),
                 **{key: worker.info[key] for key in ("version", "python", "numpy", "gpu")},
-                params=params,
+                params=sum(math.prod(layout.shapes.get(name, [0])) for name in layout.parameters),
             )
-            for worker, model in zip(pair.workers, self._config.models, strict=True)
+            for worker, model, layout in zip(pair.workers, self._models, pair.layouts, strict=True)
         }
-        self.result = replace(self.result, sides=sides)
+        self._note(sides=sides, unpaired=pair.unpaired)
 
-    def _make_start(self, pair: Pair) -> Tensors:
+    def _agree_on_task(self, pair: Pair, dtype: str) -> Pair:
+        task = pair.task(self._config.batches)
+        if task.outputs[0] != task.outputs[1]:  # a classifier, of which one side returns more
+            self._caveat(
+                f"the reference returns {task.outputs[0]} tensors and the candidate "
+                f"{task.outputs[1]}, so only the first, the class scores, was compared"
+            )
+            self._models = [replace(model, most_outputs=1) for model in self._models]
+            return self._agree_on_task(self._build(pair.workers, dtype), dtype)
+        self._classes = task.classes
+        self._note(loss=task.loss)
+        return pair
+
+    def _make_start(self, pair: Pair, weights: Tensors | None) -> None:
         log.info("Making the starting weights")
         config = self._config
-        start = make_start(pair, config.batches)
-        save_checkpoint(start, self._folder / CHECKPOINT, str(config.model), config.seed)
-        self.result = replace(self.result, checkpoint=CHECKPOINT)
-        pair.load(start)
-        return start
+        if config.weights and weights:
+            self._start = start_from(pair, weights, config.weights)
+        else:
+            self._start = make_start(pair, config.batches)
+        save_checkpoint(self._start, self._folder / CHECKPOINT, str(config.model), config.seed)
+        self._note(checkpoint=CHECKPOINT)
+        pair.load(self._start)
 
     def _check_parity(self, test: Float64Test) -> None:
-        steps = self._config.steps
+        steps, dtype = self._config.steps, test.rule.capitalize()
         for done, parity in enumerate(test.run(steps), 1):
-            speed = Speed("void") if parity.verdict == "mismatch" else Speed()
-            self.result = replace(self.result, parity=parity, speed=speed)
-            log.info("Float64 step %d of %d: largest error %.1e", done, steps, parity.largest_error)
+            self._note(
+                parity=parity,
+                speed=Speed("void" if parity.verdict == "mismatch" else "inconclusive"),
+            )
+            log.info(
+                "%s step %d of %d: largest error %.1e", dtype, done, steps, parity.largest_error
+            )
 
-    def _check_precision(self, pair: Pair, classes: int, float64: Float64Test) -> None:
+    def _compile(self, pair: Pair) -> None:
+        """Compile each side's float32 step, one side at a time, and note how long that took."""
+        batch = self._config.batches.training(0, self._classes)
+        for worker in pair.workers:
+            if worker.spec.backend.mode != "eager":
+                role = worker.spec.role
+                log.info("Compiling the %s's float32 step", role)
+                seconds = worker.call("trainer.compile_step", **batch)
+                side = replace(self.result.sides[role], compile_s=seconds)
+                self._note(sides={**self.result.sides, role: side})
+
+    def _check_precision(self, pair: Pair, float64: Float64Test) -> None:
         config = self._config
-        for done, found in enumerate(
-            train_freely(pair, config.batches, classes, float64.outputs), 1
-        ):
-            self.result = replace(self.result, precision=found)
+        pair.load(self._start)
+        results = train_freely(pair, config.batches, self._classes, float64.outputs)
+        for done, found in enumerate(results, 1):
+            self._note(precision=found)
             losses = found.steps[-1].reference_loss, found.steps[-1].candidate_loss
             log.info("Float32 step %d of %d: losses %.6f and %.6f", done, config.steps, *losses)
 
-    def _count(self, workers: Sequence[Worker]) -> None:
-        log.info("Counting operations")
-        for worker, model in zip(workers, self._config.models, strict=True):
-            counts = count_operations(worker, model.for_worker(), self._config.input_shape)
-            self.result = replace(self.result, counts=(*self.result.counts, *counts))
-
-    def _locate(self, device: str, start: Tensors, float64: Float64Test) -> None:
+    def _locate(self, test: Float64Test) -> None:
         log.info("Looking for the faulty layers")
-        with running(self._specs, device) as workers:
-            pair = self._build(workers, "float64")
-            locator = Locator(pair, start, self._config.batches, self.result.parity)
-            self.result = replace(self.result, parity=locator.locate(float64.wrong_updates))
+        eager = [replace(spec, backend=spec.backend.eager) for spec in self._specs]
+        with running(eager, self._device) as workers:
+            pair = self._build(workers, test.rule)
+            locator = Locator(pair, self._start, self._config.batches, self.result.parity)
+            self._note(parity=locator.locate(test.wrong_updates))
+        if closed := [spec.backend.name for spec in self._specs if spec.backend.mode != "eager"]:
+            found = any(fault.layer is not None for fault in self.result.parity.faults)
+            self._caveat(
+                f"{' and '.join(closed)} cannot be looked into, so layers were replayed in eager "
+                f"mode{'' if found else '. None is wrong there, which points to the compiler'}"
+            )
 
-    def _time(self, device: str, start: Tensors, classes: int) -> None:
+    def _time(self) -> None:
         config = self._config
         log.info("Timing training steps for about %g s", config.time_budget_s)
-        batch = config.batches.training(0, classes)
+        batch = config.batches.training(0, self._classes)
         timer = StepTimer(
-            self._specs, device, config.models, config.seed, config.allocator, start, batch
+            self._specs,
+            self._device,
+            self._models,
+            config.seed,
+            config.allocator,
+            self._start,
+            batch,
         )
         samples: list[Sample] = []
 
@@ -136,4 +226,4 @@ class Comparison:
                 speed = summarise_speed(samples, config.allocator, config.batch_size, config.margin)
                 if self.result.speed.verdict == "void":
                     speed = replace(speed, verdict="void")
-                self.result = replace(self.result, speed=speed, memory=timer.memory)
+                self._note(speed=speed, memory=timer.memory)

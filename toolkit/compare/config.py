@@ -1,25 +1,22 @@
 """What a comparison is asked to do, checked before any long work."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolkit.backends.process import WorkerSpec
-from toolkit.backends.registry import BACKENDS
+from toolkit.backends.registry import BACKENDS, ROLES
 from toolkit.errors import InputError
 from toolkit.measure.timing import Allocator
 from toolkit.parity.batches import Batches
+from toolkit.parity.input_files import RealInputs
 from toolkit.parity.zoo import ModelSource
 
 LEARNING_RATE = 1e-3
-MOST_INPUT_VALUES = 1 << 28  # in one batch: 2 GB in float64
-MOST_DIMENSIONS = 5
-ROLES = ("reference", "candidate")
 
 
 @dataclass(frozen=True)
 class CompareConfig:
-    """Resolved options. Their defaults and ranges are in the `compare` command."""
+    """The options, as `request.resolve` has settled them."""
 
     model: ModelSource
     candidate_model: ModelSource
@@ -35,15 +32,24 @@ class CompareConfig:
     threads: int
     seed: int
     timeout_s: float
+    reference_python: Path | None = None
+    candidate_python: Path | None = None
+    weights: Path | None = None
+    inputs: RealInputs | None = None
 
     def __post_init__(self) -> None:
-        if len(self.input_shape) > MOST_DIMENSIONS:
-            raise InputError(f"--input-shape may have at most {MOST_DIMENSIONS} dimensions.")
-        if (values := self.batch_size * math.prod(self.input_shape)) > MOST_INPUT_VALUES:
-            raise InputError(
-                f"One batch would hold {values:,} values, and the limit is "
-                f"{MOST_INPUT_VALUES:,}. Lower --batch-size or --input-shape."
-            )
+        """Hold a caller from Python to the ranges that Click holds the command to."""
+        demands = {
+            "steps must be at least 1": self.steps >= 1,
+            "threads must be at least 1": self.threads >= 1,
+            "seed must be from 0 to 2**32 - 1": 0 <= self.seed < 2**32,
+            "time_budget must be from 0 to 86,400": 0 <= self.time_budget_s <= 86_400,
+            "margin must be from 0 to under 1": 0 <= self.margin < 1,
+            "timeout must be over 0": self.timeout_s > 0,
+            "device must be auto, cpu or cuda": self.device in ("auto", "cpu", "cuda"),
+        }
+        if broken := [demand for demand, met in demands.items() if not met]:
+            raise InputError(f"{broken[0]}.")
 
     @property
     def models(self) -> tuple[ModelSource, ModelSource]:
@@ -51,12 +57,18 @@ class CompareConfig:
 
     @property
     def batches(self) -> Batches:
-        return Batches(self.seed, self.batch_size, self.input_shape)
+        return Batches(self.seed, self.batch_size, self.input_shape, self.inputs)
 
     def workers(self, log_folder: Path) -> list[WorkerSpec]:
+        sides = (self.reference, self.reference_python), (self.candidate, self.candidate_python)
         return [
             WorkerSpec(
-                role, BACKENDS[name], self.threads, self.timeout_s, log_folder / f"{role}.log"
+                role,
+                BACKENDS[name],
+                self.threads,
+                self.timeout_s,
+                log_folder / f"{role}.log",
+                python,
             )
-            for role, name in zip(ROLES, (self.reference, self.candidate), strict=True)
+            for role, (name, python) in zip(ROLES, sides, strict=True)
         ]

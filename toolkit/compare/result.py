@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from toolkit.backends.devices import DeviceChoice
 from toolkit.measure.counts import Count
+from toolkit.measure.flops import Cost
 from toolkit.measure.memory import Memory
 from toolkit.measure.speed import Speed
 from toolkit.parity.precision import Precision
@@ -19,6 +20,7 @@ class SideInfo:
     numpy: str
     gpu: str | None
     params: int
+    compile_s: float | None = None  # of a float32 training step, where the backend compiles
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,10 @@ class CompareResult:
     counts: tuple[Count, ...] = ()
     speed: Speed = field(default_factory=Speed)
     memory: dict[str, Memory] = field(default_factory=dict)
+    loss: str | None = None
+    unpaired: dict[str, list[str]] = field(default_factory=dict)
+    float64_error: str | None = None  # why parity had to be judged in float32
+    caveats: tuple[str, ...] = ()
+    cost: Cost | None = None  # of one sample, by our own counter
+    cost_side: str | None = None
+    cost_error: str | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from toolkit.backends.pool import call_each, running
 from toolkit.backends.process import Worker, WorkerSpec
@@ -23,7 +24,7 @@ class StepTimer:
     seed: int
     allocator: Allocator
     state: Tensors
-    batch: Tensors
+    batch: dict[str, Any]
     memory: dict[str, Memory] = field(default_factory=dict)
 
     @contextmanager
@@ -32,6 +33,7 @@ class StepTimer:
             # A rate of 0 does all of Adam's work and keeps the weights. Learning one batch by
             # heart would end in denormal gradients, which are many times slower on a CPU.
             build_pair(workers, self.models, self.seed, "float32", learning_rate=0).load(self.state)
+            call_each(workers, "trainer.compile_step", **self.batch)
             call_each(workers, "stage_training_step", **self.batch)
             sides = [_side(worker) for worker in workers]
 

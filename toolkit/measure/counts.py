@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from toolkit.backends.pool import running
 from toolkit.backends.process import Worker
+from toolkit.backends.worker.wire import Inputs
 from toolkit.errors import SamerunError
+
+# Counters differ by a few percent in whether they count normalisation and pooling. More than this
+# means that one misses or doubles a layer.
+MOST_DEVIATION = 0.05
 
 
 @dataclass(frozen=True)
 class Count:
-    """The forward pass of one sample. `flops` is twice `macs`."""
+    """A forward pass. `flops` is twice `macs`."""
 
     side: str
     counter: str
@@ -21,21 +26,38 @@ class Count:
     macs: int | None = None
     flops: int | None = None
     error: str | None = None
+    deviation: float | None = None  # its MACs over ours, less 1
+    flagged: bool = False
 
 
-def count_operations(worker: Worker, source: dict[str, Any], shape: Sequence[int]) -> list[Count]:
-    """Run the backend's counters on the CPU. The worker is fit for nothing else afterwards."""
-    return list(_counts(worker, source, shape))
+def held_against(count: Count, our_macs: int | None, samples: int = 1) -> Count:
+    """Scale a count of one sample to a batch, and compare it with ours for that batch."""
+    if count.macs is None:
+        return count
+    macs = samples * count.macs
+    deviation = macs / our_macs - 1 if our_macs else None
+    flagged = deviation is not None and abs(deviation) > MOST_DEVIATION
+    return replace(count, macs=macs, flops=2 * macs, deviation=deviation, flagged=flagged)
 
 
-def _counts(worker: Worker, source: dict[str, Any], shape: Sequence[int]) -> Iterator[Count]:
+def count_operations(
+    worker: Worker, source: dict[str, Any], shape: Sequence[int], inputs: Inputs | None = None
+) -> list[Count]:
+    """Run the backend's counters on the CPU, on one sample of that shape or on `inputs`.
+
+    The worker is fit for nothing else afterwards.
+    """
+    return list(_counts(worker, {"source": source, "shape": shape, "inputs": inputs}))
+
+
+def _counts(worker: Worker, arguments: dict[str, Any]) -> Iterator[Count]:
     side = worker.spec.role
     with ExitStack() as replacements:
         for counter in worker.spec.backend.counters:
             if not worker.alive:
                 (worker,) = replacements.enter_context(running([worker.spec]))
             try:
-                macs, params = worker.call("count", counter=counter, source=source, shape=shape)
+                macs, params = worker.call("count", counter=counter, **arguments)
             except SamerunError as error:
                 worker.close()  # it may be stuck in graph mode
                 yield Count(side, counter, "failed", error=str(error))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from toolkit.backends.registry import ROLES
 from toolkit.measure.ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_ratio, speed_verdict
 from toolkit.measure.timing import Allocator, Block, Sample
 
@@ -56,7 +57,7 @@ def summarise_speed(
             [getattr(sample, role) for sample in taken if sample.allocator == "system"],
             batch_size,
         )
-        for role in ("reference", "candidate")
+        for role in ROLES
     }
 
     def ratio_of(seconds: Callable[[Block], float]) -> Ratio | None:
@@ -68,7 +69,8 @@ def summarise_speed(
     whole = ratio_of(lambda block: block.total_s)
     if whole is None:
         return unjudged
-    phases = {name: ratio_of(_phase(name)) for name in samples[0].reference.phases_s}
+    ours, theirs = samples[0].reference.phases_s, samples[0].candidate.phases_s
+    phases = {name: ratio_of(_phase(name)) for name in ours if name in theirs}  # a graph has one
     return replace(
         unjudged,
         verdict=speed_verdict(whole.interval, margin),

@@ -15,15 +15,16 @@ from toolkit.parity.verdict import TOLERANCE, Fault, LayerError, Parity, amount_
 # Tighter than the model's, because later layers magnify a layer's error. Buffers are not
 # magnified, and OneFlow updates them with a float32 factor.
 LAYER_TOLERANCE = 1e-6
-_TOLERANCES = {"forward": LAYER_TOLERANCE, "backward": LAYER_TOLERANCE, "buffers": TOLERANCE}
-
-
-def _is_wrong(seen: Observation) -> bool:
-    return seen.error > _TOLERANCES[seen.phase]
+_PHASES = ("forward", "backward", "buffers")
+LAYER_TOLERANCES = {
+    "float64": dict(zip(_PHASES, (LAYER_TOLERANCE, LAYER_TOLERANCE, TOLERANCE), strict=True)),
+    # A gradient is a sum over the whole batch, whose terms largely cancel.
+    "float32": dict(zip(_PHASES, (1e-4, 1e-2, 1e-4), strict=True)),
+}
 
 
 class Locator:
-    """Works on a float64 pair of its own, which it patches and may crash."""
+    """Works on an eager pair of its own, in the verdict's dtype. It patches it and may crash it."""
 
     def __init__(self, pair: Pair, start: Tensors, batches: Batches, parity: Parity) -> None:
         self._pair, self._start, self._parity = pair, start, parity
@@ -39,15 +40,13 @@ class Locator:
         faults: list[Fault] = []
         obstacle = None
         try:
-            try:
-                for observation in self._replay([ROOT]):
-                    seen.append(observation)
-            finally:
-                faults = self._first_fault_of_each_layer(seen)
-            faults = [self._with_settings(fault) for fault in faults]
+            for observation in self._replay([ROOT]):
+                seen.append(observation)
+            faults = [self._with_settings(fault) for fault in self._first_fault_of_each_layer(seen)]
             faults = self._confirmed(faults)
         except WorkerError as error:
             obstacle = str(error)
+            faults = faults or self._first_fault_of_each_layer(seen)
         faults += self._left_over(faults, wrong_updates)
         worst: dict[str, float] = {}
         for observation in seen:
@@ -61,6 +60,9 @@ class Locator:
             location_error=obstacle,
         )
 
+    def _is_wrong(self, seen: Observation) -> bool:
+        return seen.error > LAYER_TOLERANCES[self._parity.rule][seen.phase]
+
     def _replay(self, only: Collection[str]) -> Iterator[Observation]:
         for inputs, training in self._passes:
             yield from replay(self._pair, self._start, inputs, training, only)
@@ -68,8 +70,8 @@ class Locator:
     def _first_fault_of_each_layer(self, seen: Sequence[Observation]) -> list[Fault]:
         """A wrong output explains a wrong gradient, so the earliest phase stands for a layer."""
         first: dict[str, Observation] = {}
-        for observation in sorted(seen, key=lambda o: list(_TOLERANCES).index(o.phase)):
-            if _is_wrong(observation):
+        for observation in sorted(seen, key=lambda o: _PHASES.index(o.phase)):
+            if self._is_wrong(observation):
                 first.setdefault(observation.layer, observation)
         return [
             Fault(
@@ -104,7 +106,8 @@ class Locator:
         for layer, settings in patched.items():
             values = {name: ours for name, (ours, _) in settings.items()}
             self._pair.candidate.call("write_settings", layer=layer, values=values)
-        still = {seen.layer for seen in self._replay(patched) if _is_wrong(seen)} if patched else ()
+        again = self._replay(patched) if patched else ()
+        still = {seen.layer for seen in again if self._is_wrong(seen)}
         return [
             replace(fault, cured=fault.layer not in still) if fault.settings else fault
             for fault in faults
@@ -113,7 +116,7 @@ class Locator:
     def _left_over(self, located: Sequence[Fault], wrong_updates: Collection[str]) -> list[Fault]:
         """Return the optimizer's faults, and those of the whole model that no layer explains."""
         phases = {fault.phase for fault in located}
-        explained = set(_TOLERANCES) if "forward" in phases else phases
+        explained = set(_PHASES) if "forward" in phases else phases
         faults = []
         for fault in self._parity.faults:
             # Where most updates are wrong, the optimizer itself is, and no layer.

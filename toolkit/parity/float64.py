@@ -1,17 +1,18 @@
 """The checks behind the verdict: float64, from equal weights before every step."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from toolkit.backends.worker.wire import Array
+from toolkit.backends.worker.wire import Array, Inputs, arrays_of, map_inputs
 from toolkit.parity.batches import Batches, Stream, generator
 from toolkit.parity.pair import Pair
 from toolkit.parity.steps import Step
-from toolkit.parity.tensors import Gap, group_errors, measure_gap
-from toolkit.parity.verdict import TOLERANCE, Check, Parity, find_faults, judge, summarise
+from toolkit.parity.tensors import Gap, Output, group_errors, joint_gap, measure_gap, output_gaps
+from toolkit.parity.verdict import TOLERANCE, Check, Parity, Rule, find_faults, judge, summarise
 
 # Far above float64's rounding, and too small to carry a value across a ReLU's corner.
 _JITTER = 1e-12
@@ -23,27 +24,31 @@ _ROUNDING_HEADROOM = 100
 class Float64Test:
     """Takes a pair that holds the starting weights through some training steps."""
 
-    def __init__(self, pair: Pair, batches: Batches, classes: int) -> None:
+    rule: Rule = "float64"
+    update_tolerance = TOLERANCE
+
+    def __init__(self, pair: Pair, batches: Batches, classes: int | None) -> None:
         self._pair, self._batches, self._classes = pair, batches, classes
-        self._without_gradient = set(pair.parameters)
-        self.outputs: list[list[Array]] = []  # by step, then by side
+        self._without_gradient = set(pair.parameters) - set(pair.unpaired["reference"])
+        self._rounding = _FLOAT32_ROUNDING
+        self.outputs: list[list[Output]] = []  # by step, then by side
         self.wrong_updates: set[str] = set()
 
     def run(self, step_count: int) -> Iterator[Parity]:
         """Yield the result so far, after each step."""
         evaluation, sensitivity = self._evaluate()
-        # Evaluation mode magnifies little, so its error shows how differently the sides round.
-        rounding = _ROUNDING_HEADROOM * max(evaluation.error, _FLOAT64_ROUNDING)
         checks, steps = [evaluation], []
         for index in range(step_count):
-            step, step_checks = self._step(index, min(rounding, _FLOAT32_ROUNDING))
+            step, step_checks = self._step(index)
             steps.append(step)
             checks += step_checks
-            verdict, reason = judge(checks, sensitivity, len(steps), step_count)
+            verdict, reason = judge(checks, sensitivity, len(steps), step_count, self.rule)
             yield Parity(
                 verdict,
                 reason,
+                rule=self.rule,
                 faults=find_faults(checks) if verdict == "mismatch" else (),
+                tolerance=max(check.tolerance for check in checks),
                 largest_error=max(check.error for check in checks),
                 input_sensitivity=sensitivity,
                 without_gradient=tuple(sorted(self._without_gradient)),
@@ -53,13 +58,13 @@ class Float64Test:
 
     def _evaluate(self) -> tuple[Check, float]:
         """Compare in evaluation mode, and see how far the reference's output follows its input."""
-        first, second = (self._batches.inputs(Stream.EVALUATION, index) for index in (0, 1))
-        ours, theirs = self._pair.both("predict", inputs=first)
-        other = self._pair.reference.call("trainer.predict", inputs=second)
-        check = summarise("eval_output", 0, {"eval_output": measure_gap(ours, theirs)})
-        return check, measure_gap(ours, other).relative_l2()
+        inputs = self._batches.inputs(Stream.EVALUATION)
+        ours, theirs = self._pair.both("predict", inputs=inputs)
+        other = self._pair.reference.call("trainer.predict", inputs=self._batches.contrast())
+        check = self._judge_evaluation(inputs, ours, output_gaps("eval_output", ours, theirs))
+        return check, joint_gap(ours, other).relative_l2()
 
-    def _step(self, index: int, rounding: float) -> tuple[Step, list[Check]]:
+    def _step(self, index: int) -> tuple[Step, list[Check]]:
         pair, batch = self._pair, self._batches.training(index, self._classes)
         if index:
             pair.copy_state()
@@ -71,46 +76,82 @@ class Float64Test:
             "gradients": pair.gaps("gradient", pair.parameters),
         }
         self._without_gradient -= groups["gradients"].keys()
-        checks = [summarise(quantity, index, gaps) for quantity, gaps in groups.items() if gaps]
-        if not all(check.passed for check in checks):
-            gains = self._magnification(batch, ours)
-            checks = [replace(c, rounding_noise=rounding * gains[c.quantity]) for c in checks]
+        checks = self._judge_step(
+            index, {q: gaps for q, gaps in groups.items() if gaps}, batch, ours
+        )
         # Adam divides by the gradient's size, which turns noise around 0 into a full step.
         pair.copy_gradients()
         pair.both("update", keep=True)
-        updates = pair.gaps("update", pair.parameters)
-        self.wrong_updates |= {n for n, error in group_errors(updates).items() if error > TOLERANCE}
-        checks.append(summarise("update", index, updates))
+        if updates := pair.gaps("update", pair.parameters):
+            errors = group_errors(updates)
+            self.wrong_updates |= {name for name in errors if errors[name] > self.update_tolerance}
+            checks.append(summarise("update", index, updates, self.update_tolerance))
         return Step.of(index, ours, theirs), checks
 
-    def _magnification(self, batch: dict[str, Array], answer: dict[str, Any]) -> dict[str, float]:
-        """Measure how far the reference magnifies a tiny change of its input.
+    def _judge_evaluation(self, inputs: Inputs, output: Output, gaps: dict[str, Gap]) -> Check:
+        check = summarise("eval_output", 0, gaps)
+        # Evaluation mode magnifies little, so its error shows how differently the sides round.
+        rounding = _ROUNDING_HEADROOM * max(check.error, _FLOAT64_ROUNDING)
+        self._rounding = min(rounding, _FLOAT32_ROUNDING)
+        return check
+
+    def _judge_step(
+        self,
+        index: int,
+        groups: dict[str, dict[str, Gap]],
+        batch: dict[str, Any],
+        answer: dict[str, Any],
+    ) -> list[Check]:
+        """After a failure, measure how far the reference magnifies a tiny change.
 
         BatchNorm over two values can magnify rounding 1e11 times, and then a difference proves
         nothing.
         """
+        checks = [summarise(quantity, index, gaps) for quantity, gaps in groups.items()]
+        if all(check.passed for check in checks):
+            return checks
+        only_integers = all(array.dtype.kind != "f" for array in arrays_of(batch["inputs"]))
+        moved = self._response(batch, answer, _JITTER, weights_too=only_integers)
+        scale = self._rounding / _JITTER
+        return [replace(check, rounding_noise=scale * moved[check.quantity]) for check in checks]
+
+    def _response(
+        self, batch: dict[str, Any], answer: dict[str, Any], jitter: float, weights_too: bool
+    ) -> dict[str, float]:
+        """Return how far each quantity of the reference's last step moves under a jitter."""
         pair, reference = self._pair, self._pair.reference
-        buffers = list(pair.read_reference("state", pair.buffers))
         gradients = list(pair.read_reference("gradient", pair.parameters))
-        rng = generator(self._batches.seed, Stream.JITTER)
-        inputs = batch["inputs"] * (1 + _JITTER * rng.standard_normal(batch["inputs"].shape))
-        jittered = reference.call("trainer.differentiate", inputs=inputs, labels=batch["labels"])
-        groups = {**_forward_gaps(answer, jittered), "gradients": {}}
+        with self._jittered(batch["inputs"], jitter, weights_too) as inputs:
+            moved = reference.call("trainer.differentiate", inputs=inputs, labels=batch["labels"])
+        groups = {**_forward_gaps(answer, moved), "gradients": {}}
         for before in gradients:
             after = reference.call("trainer.read", kind="gradient", names=list(before))
             groups["gradients"] |= {name: measure_gap(before[name], after[name]) for name in before}
             reference.call("trainer.write_gradients", tensors=before)
-        for before in buffers:
-            reference.call("trainer.write_state", tensors=before)
-        gains = {
-            quantity: max(group_errors(gaps).values()) / _JITTER
-            for quantity, gaps in groups.items()
-        }
-        return {**gains, "buffers": gains["output"]}  # they are statistics of the same activations
+        errors = {quantity: max(group_errors(gaps).values()) for quantity, gaps in groups.items()}
+        return {**errors, "buffers": errors["output"]}  # they are statistics of those activations
+
+    @contextmanager
+    def _jittered(self, inputs: Inputs, jitter: float, weights_too: bool) -> Iterator[Inputs]:
+        """Yield the inputs moved by a relative amount. The reference's state is put back after."""
+        pair, rng = self._pair, generator(self._batches.seed, Stream.JITTER)
+
+        def move(values: Array) -> Array:
+            if values.dtype.kind != "f":
+                return values
+            return np.asarray(values * (1 + jitter * rng.standard_normal(values.shape)))
+
+        weights = list(pair.read_reference("state", pair.parameters if weights_too else []))
+        saved = [*weights, *pair.read_reference("state", pair.buffers)]
+        for tensors in weights:
+            pair.reference.call("trainer.write_state", tensors=map_inputs(tensors, move))
+        yield map_inputs(inputs, move)
+        for tensors in saved:
+            pair.reference.call("trainer.write_state", tensors=tensors)
 
 
 def _forward_gaps(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, dict[str, Gap]]:
     return {
-        name: {name: measure_gap(np.asarray(ours[name]), np.asarray(theirs[name]))}
-        for name in ("output", "loss")
+        "output": output_gaps("output", ours["output"], theirs["output"]),
+        "loss": {"loss": measure_gap(np.asarray(ours["loss"]), np.asarray(theirs["loss"]))},
     }

@@ -1,30 +1,49 @@
-"""The reference's and the candidate's workers, each holding a model with the same keys."""
+"""The reference's and the candidate's workers, each holding a model whose keys are paired."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from toolkit.backends.pool import call_each, collect
 from toolkit.backends.process import Worker
 from toolkit.backends.worker.wire import Tensors
-from toolkit.errors import InputError, suggest
+from toolkit.errors import InputError
 from toolkit.parity.batches import Batches, Stream
+from toolkit.parity.pairing import Layout, pair_names
 from toolkit.parity.tensors import Gap, measure_gap
-from toolkit.parity.zoo import ModelSource
+from toolkit.parity.zoo import ModelSource, names_between
 
 _CHUNK_VALUES = 1 << 22  # 32 MB of float64 at a time, unless one tensor is larger
-_SHOWN = 5
 
-Shapes = dict[str, list[int]]
+
+@dataclass(frozen=True)
+class Task:
+    """What two models return for a batch, and so how they are trained."""
+
+    classes: int | None  # of the first output, if it holds class scores on both sides
+    outputs: tuple[int, int]  # how many tensors each side returns
+
+    @property
+    def loss(self) -> str:
+        if self.classes is None:
+            return "squared error"
+        return "cross-entropy and squared error" if self.outputs[0] > 1 else "cross-entropy"
 
 
 @dataclass(frozen=True)
 class Pair:
+    """All names are the reference's, but for the candidate's in `unpaired`."""
+
     reference: Worker
     candidate: Worker
-    shapes: Shapes  # of every tensor of the state
+    layouts: tuple[Layout, Layout]
     parameters: list[str]
+    unpaired: dict[str, list[str]]  # by role: the tensors that the name map calls one-sided
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return self.layouts[0].shapes
 
     @property
     def workers(self) -> tuple[Worker, Worker]:
@@ -39,9 +58,20 @@ class Pair:
         """Call a method of both trainers."""
         return call_each(self.workers, f"trainer.{method}", **arguments)
 
-    def classes(self, batches: Batches) -> int:
-        """Try a batch on both sides, and return the number of classes that both can be given."""
-        return int(min(self.both("check_input", inputs=batches.inputs(Stream.TRAINING))))
+    def task(self, batches: Batches) -> Task:
+        """Try a batch on both sides."""
+        ours, theirs = self.both("check_input", inputs=batches.inputs(Stream.TRAINING))
+        classes = min(ours["classes"] or 0, theirs["classes"] or 0) or None
+        task = Task(classes, (len(ours["shapes"]), len(theirs["shapes"])))
+        if classes is None and task.outputs[0] != task.outputs[1]:
+            raise InputError(
+                f"The reference returns tensors of shapes {ours['shapes']}, and the candidate of "
+                f"{theirs['shapes']}. Make both return the same number of tensors."
+            )
+        return task
+
+    def classes(self, batches: Batches) -> int | None:
+        return self.task(batches).classes
 
     def read_reference(self, kind: str, names: Sequence[str]) -> Iterator[Tensors]:
         """Yield the reference's tensors, a few at a time."""
@@ -63,8 +93,8 @@ class Pair:
 
     def gaps(self, kind: str, names: Sequence[str]) -> dict[str, Gap]:
         """Compare tensors of a kind, leaving out those that neither side has."""
-        found = {}
-        for chunk in self._chunks(names):
+        found, one_sided = {}, set(self.unpaired["reference"])
+        for chunk in self._chunks([name for name in names if name not in one_sided]):
             ours, theirs = self.both("read", kind=kind, names=chunk)
             for name in chunk:
                 if ours[name] is not None or theirs[name] is not None:
@@ -91,33 +121,21 @@ def build_pair(
     dtype: str,
     learning_rate: float,
 ) -> Pair:
-    """Build each side's model, and refuse two whose weights cannot be copied by name."""
+    """Build each side's model, and have the candidate answer to the reference's names."""
     for worker, model in zip(workers, models, strict=True):
         source = model.for_worker()
         worker.submit("build", source=source, seed=seed, dtype=dtype, learning_rate=learning_rate)
-    ours, theirs = collect(workers)
-    require_same_layout(ours["shapes"], theirs["shapes"])
+    ours, theirs = (Layout(**layout) for layout in collect(workers))
+    frameworks = [worker.spec.backend.framework for worker in workers]
+    pairing = pair_names(ours, theirs, names_between(models, frameworks))
+    twins = pairing.tensors
+    shapes = {n: ours.shapes[n] for n in twins if ours.shapes[n] != theirs.shapes[twins[n]]}
+    workers[1].call("trainer.adopt_names", shapes=shapes, **asdict(pairing))
     # A parameter on one side and a buffer on the other shows as a gradient that only one has.
-    named = {*ours["parameters"], *theirs["parameters"]}
-    parameters = [name for name in ours["shapes"] if name in named]
-    return Pair(workers[0], workers[1], ours["shapes"], parameters)
-
-
-def require_same_layout(reference: Shapes, candidate: Shapes) -> None:
-    missing = [name for name in reference if name not in candidate]
-    extra = [name for name in candidate if name not in reference]
-    reshaped = [
-        name for name in reference if candidate.get(name, reference[name]) != reference[name]
-    ]
-    count = len(missing) + len(extra) + len(reshaped)
-    if not count:
-        return
-    lines = [f"{n}: only in the reference.{suggest(n, extra)}" for n in missing[:_SHOWN]]
-    lines += [f"{n}: only in the candidate." for n in extra[:_SHOWN]]
-    lines += [f"{n}: shape {reference[n]} against {candidate[n]}." for n in reshaped[:_SHOWN]]
-    if count > len(lines):
-        lines.append(f"and {count - len(lines)} more.")
-    raise InputError(
-        "Weights are copied by name, so --model and --candidate-model need the same keys and "
-        "shapes in their state dicts. These differ:\n  " + "\n  ".join(lines)
-    )
+    our_own, their_own, paired = set(ours.parameters), set(theirs.parameters), set(twins.values())
+    parameters = [name for name in ours.shapes if name in our_own or twins.get(name) in their_own]
+    unpaired = {
+        "reference": [name for name in ours.shapes if name not in twins],
+        "candidate": [name for name in theirs.shapes if name not in paired],
+    }
+    return Pair(workers[0], workers[1], (ours, theirs), parameters, unpaired)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from toolkit.backends.worker.wire import Array
 from toolkit.parity.batches import Batches
 from toolkit.parity.pair import Pair
 from toolkit.parity.steps import Step
-from toolkit.parity.tensors import measure_gap
+from toolkit.parity.tensors import Output, joint_gap
 
 # Sound kernels that sum in another order differ by a few times. Half precision costs a thousand.
 _FINDING_FACTOR = 30
@@ -34,7 +33,7 @@ def precision_finding(reference_error: float, candidate_error: float) -> str | N
 
 
 def train_freely(
-    pair: Pair, batches: Batches, classes: int, float64_outputs: Sequence[Sequence[Array]]
+    pair: Pair, batches: Batches, classes: int | None, float64_outputs: Sequence[Sequence[Output]]
 ) -> Iterator[Precision]:
     """Repeat the float64 steps on a float32 pair, and yield the result so far after each."""
     steps: list[Step] = []
@@ -44,7 +43,7 @@ def train_freely(
         pair.both("update", keep=False)
         steps.append(Step.of(index, *answers))
         for side, exact, answer in zip(errors, exact_outputs, answers, strict=True):
-            side.append(measure_gap(exact, answer["output"]).relative_l2())
+            side.append(joint_gap(exact, answer["output"]).relative_l2())
         # Judged on the first step: after it, Adam makes any rounding grow chaotically.
         finding = precision_finding(errors[0][0], errors[1][0])
         yield Precision(finding, tuple(errors[0]), tuple(errors[1]), tuple(steps))

@@ -1,16 +1,19 @@
 """Takes both sides through one pass in step, giving each candidate layer the reference's input."""
 
 import difflib
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolkit.backends.pool import call_each, collect
-from toolkit.backends.worker.wire import Array, Tensors
+from toolkit.backends.worker.wire import Array, Inputs, Tensors
 from toolkit.parity.pair import Pair
+from toolkit.parity.pairing import same_order
 from toolkit.parity.tensors import Gap, group_errors, measure_gap
 
 ROOT = ""  # the dotted name of the model itself
@@ -46,6 +49,28 @@ def shared_boundaries(ours: Sequence[Boundary], theirs: Sequence[Boundary]) -> l
     return [boundary for boundary in matched if ends[boundary.layer, boundary.nth] == 2]
 
 
+def comparable_boundaries(
+    ours: Sequence[Sequence[Any]], theirs: Sequence[Sequence[Any]]
+) -> list[Boundary]:
+    """Return the shared boundaries of two listings, less calls whose tensors differ in layout.
+
+    Equal sizes in unrelated shapes mean channels first against last, or windows against images.
+    """
+    shapes = [{tuple(item[:3]): item[3] for item in side} for side in (ours, theirs)]
+    sides = (
+        [Boundary(way, layer, nth, len(found)) for way, layer, nth, found in side]
+        for side in (ours, theirs)
+    )
+    shared = shared_boundaries(*sides)
+    apart = {
+        (boundary.layer, boundary.nth)
+        for boundary in shared
+        for a, b in zip(shapes[0][boundary[:3]], shapes[1][boundary[:3]], strict=True)
+        if math.prod(a) == math.prod(b) and not same_order(a, b)
+    }
+    return [boundary for boundary in shared if (boundary.layer, boundary.nth) not in apart]
+
+
 def owner(name: str, layers: Collection[str]) -> str:
     """Return the innermost of `layers` that is `name` or holds it, or else the root."""
     while name and name not in layers:
@@ -54,13 +79,12 @@ def owner(name: str, layers: Collection[str]) -> str:
 
 
 def replay(
-    pair: Pair, state: Tensors, inputs: Array, training: bool, only: Collection[str] = (ROOT,)
+    pair: Pair, state: Tensors, inputs: Inputs, training: bool, only: Collection[str] = (ROOT,)
 ) -> Iterator[Observation]:
     """Yield what each stretch of code shows. With `only`, stop just in and under those layers."""
     passing = {"inputs": inputs, "training": training}
     listed = call_each(pair.workers, "list_boundaries", **passing)
-    boundaries = shared_boundaries(*([Boundary(*item) for item in side] for side in listed))
-    boundaries = [b for b in boundaries if owner(b.layer, only) in only]
+    boundaries = [b for b in comparable_boundaries(*listed) if owner(b.layer, only) in only]
     pair.load(state)
     calls = [(b.layer, b.nth) for b in boundaries]
     ours, theirs = call_each(pair.workers, "replay", calls=calls, **passing)
@@ -68,7 +92,10 @@ def replay(
     for boundary in [*boundaries, Boundary("exit", ROOT, 1, 1)]:
         # The workers go on to the next boundary while the host compares this one.
         pair.reference.submit("resume")
-        pair.candidate.submit("resume", values=ours["values"], tracked=ours["tracked"])
+        values = [
+            _shaped_like(*both) for both in zip(ours["values"], theirs["values"], strict=False)
+        ]
+        pair.candidate.submit("resume", values=values, tracked=ours["tracked"][: len(values)])
         entering = boundary.way == "enter"
         what = f"what it passes to {boundary.layer}" if entering else "its output"
         yield from _at_boundary(running[-1], what, ours, theirs, training)
@@ -83,13 +110,24 @@ def replay(
 def _at_boundary(
     layer: str, what: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], training: bool
 ) -> Iterator[Observation]:
-    values = enumerate(zip(ours["values"], theirs["values"], strict=True))
-    gaps = {str(index): measure_gap(*both) for index, both in values}
+    values = enumerate(zip_longest(ours["values"], theirs["values"]))
+    gaps = {str(index): _gap(*both) for index, both in values}
     yield from _worst(layer, "forward", what if training else f"{what} in evaluation mode", gaps)
     gradients = [_nonzero(side["gradients"]) for side in (ours, theirs)]
     keys = sorted({*gradients[0], *gradients[1]})
-    gaps = {key: measure_gap(gradients[0].get(key), gradients[1].get(key)) for key in keys}
+    gaps = {key: _gap(gradients[0].get(key), gradients[1].get(key)) for key in keys}
     yield from _worst(layer, "backward", "the gradient that it passes back", gaps)
+
+
+def _shaped_like(values: Array, like: Array) -> Array:
+    """One side may hold as (B, H, W, C) what the other holds as (B, HW, C)."""
+    return values.reshape(like.shape) if same_order(values.shape, like.shape) else values
+
+
+def _gap(ours: Array | None, theirs: Array | None) -> Gap:
+    if ours is not None and theirs is not None:
+        theirs = _shaped_like(theirs, ours)
+    return measure_gap(ours, theirs)
 
 
 def _nonzero(gradients: Tensors) -> Tensors:

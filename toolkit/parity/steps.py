@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from toolkit.parity.tensors import measure_gap
+from toolkit.parity.tensors import joint_gap
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Step:
     @classmethod
     def of(cls, step: int, reference: dict[str, Any], candidate: dict[str, Any]) -> Self:
         """Summarise two answers of `Trainer.differentiate`."""
-        gap = measure_gap(reference["output"], candidate["output"])
+        gap = joint_gap(reference["output"], candidate["output"])
         losses = reference["loss"], candidate["loss"]
         return cls(
             step, *losses, abs(losses[0] - losses[1]), gap.largest, gap.mean, gap.relative_l2()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from toolkit.backends.worker.wire import Array
 FLOOR = 1e-3
 # For a group that is all but zero as a whole.
 ABSOLUTE_FLOOR = 1e-12
+
+Output = Array | list[Array]  # a model's one tensor, or its several
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,29 @@ def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
         mean = float(np.abs(distance, out=distance).mean())
     sizes = (*_rms_and_largest(ours), *_rms_and_largest(distance))
     return Gap(*sizes, mean=mean, reference_finite=reference_finite)
+
+
+def output_gaps(name: str, reference: Output, candidate: Output) -> dict[str, Gap]:
+    """Compare what two models returned, tensor by tensor."""
+    if not (isinstance(reference, list) or isinstance(candidate, list)):
+        return {name: measure_gap(reference, candidate)}
+    pairs = zip_longest(_listed(reference), _listed(candidate))
+    return {f"{name}[{index}]": measure_gap(*both) for index, both in enumerate(pairs)}
+
+
+def joint_gap(reference: Output, candidate: Output) -> Gap:
+    """Compare the float tensors of two outputs as if they were one."""
+
+    def joined(output: Output) -> Array:
+        if not isinstance(output, list):
+            return output
+        return np.concatenate([array.ravel() for array in output if array.dtype.kind == "f"])
+
+    return measure_gap(joined(reference), joined(candidate))
+
+
+def _listed(output: Output) -> list[Array]:
+    return output if isinstance(output, list) else [output]
 
 
 def _rms_and_largest(values: Array) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Turns the float64 checks into match, mismatch or inconclusive."""
+"""Turns the checks into match, mismatch or inconclusive."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +9,13 @@ from toolkit.parity.tensors import Gap, group_errors
 
 # Clean zoo models stay under 1e-6, and the subtlest real faults show at 1e-4.
 TOLERANCE = 1e-5
-# An output that moves less than this between two batches cannot show a fault at the tolerance.
-LEAST_SENSITIVITY = 10 * TOLERANCE
+# An output must move by this many tolerances between two batches, or it could not show a fault.
+_LEAST_SENSITIVITY = 10
+# Under the float32 rule, a tolerance wider than this would let plain faults through.
+_WIDEST_TOLERANCE = 0.1
 
 Verdict = Literal["match", "mismatch", "inconclusive"]
+Rule = Literal["float64", "float32"]
 
 # What is compared, and the phase of training that it belongs to.
 PHASES = {
@@ -37,24 +40,28 @@ class Check:
     error: float
     defect: str | None
     reference_finite: bool
-    # The error that rounding alone could cause here. Measured only after a failure.
+    # The error that rounding alone could cause here. In float64, measured only after a failure.
     rounding_noise: float | None = None
+    tolerance: float = TOLERANCE
 
     @property
     def passed(self) -> bool:
-        return self.error <= TOLERANCE
+        return self.error <= self.tolerance and not self.defect
 
     @property
     def is_fault(self) -> bool:
         return not self.passed and bool(self.defect or self.error > (self.rounding_noise or 0))
 
 
-def summarise(quantity: str, step: int, gaps: Mapping[str, Gap]) -> Check:
+def summarise(
+    quantity: str, step: int, gaps: Mapping[str, Gap], tolerance: float = TOLERANCE
+) -> Check:
     errors = group_errors(gaps)
     worst = max(errors, key=errors.__getitem__)
-    over = sum(error > TOLERANCE for error in errors.values())
+    over = sum(error > tolerance for error in errors.values())
     finite = all(gap.reference_finite for gap in gaps.values())
-    return Check(quantity, step, len(gaps), over, worst, errors[worst], gaps[worst].defect, finite)
+    error, defect = errors[worst], gaps[worst].defect
+    return Check(quantity, step, len(gaps), over, worst, error, defect, finite, None, tolerance)
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,7 @@ class Parity:
     checks: tuple[Check, ...] = ()
     layers: tuple[LayerError, ...] = ()
     location_error: str | None = None  # why the search for faulty layers ended early
+    rule: Rule = "float64"
 
 
 def amount_text(error: float, defect: str | None) -> str:
@@ -116,7 +124,12 @@ def _describe(check: Check) -> str:
     if check.worst_tensor == check.quantity:
         what = "output in evaluation mode" if check.quantity == "eval_output" else check.quantity
         return f"the {what} differs: {amount}"
-    what = "updates" if check.quantity == "update" else check.quantity
+    plurals = {
+        "update": "updates",
+        "output": "outputs",
+        "eval_output": "outputs in evaluation mode",
+    }
+    what = plurals.get(check.quantity, check.quantity)
     return (
         f"{check.over_tolerance} of {check.tensors} {what} differ, "
         f"worst {check.worst_tensor}: {amount}"
@@ -124,7 +137,11 @@ def _describe(check: Check) -> str:
 
 
 def judge(
-    checks: Sequence[Check], sensitivity: float, steps_done: int, steps_wanted: int
+    checks: Sequence[Check],
+    sensitivity: float,
+    steps_done: int,
+    steps_wanted: int,
+    rule: Rule = "float64",
 ) -> tuple[Verdict, str]:
     """Return the verdict and its reason. `match` needs a test that could have failed."""
     faulty = [check for check in checks if check.is_fault]
@@ -142,15 +159,21 @@ def judge(
             f"{_describe(noisy[0])}, but here the model magnifies rounding to "
             f"{noisy[0].rounding_noise:.1e}. Raise --batch-size or --input-shape"
         )
-    if not sensitivity >= LEAST_SENSITIVITY:
+    widest = max(checks, key=lambda check: check.tolerance)
+    if not widest.tolerance <= _WIDEST_TOLERANCE:
+        return "inconclusive", (
+            f"nothing differs beyond float32's rounding, but that alone moves the "
+            f"{widest.quantity} by {widest.rounding_noise:.1e}, which would hide a fault"
+        )
+    if not sensitivity >= _LEAST_SENSITIVITY * checks[0].tolerance:
         return "inconclusive", (
             f"the output all but ignores the input (two batches differ by {sensitivity:.1e}), "
             "so a fault could not show"
         )
     if steps_done < steps_wanted:
         return "inconclusive", f"stopped after {steps_done} of {steps_wanted} steps"
-    largest = max(check.error for check in checks)
-    return "match", f"largest float64 error {largest:.1e}, tolerance {TOLERANCE:.0e}"
+    worst = max(checks, key=lambda check: check.error)
+    return "match", f"largest {rule} error {worst.error:.1e}, tolerance {worst.tolerance:.0e}"
 
 
 def _may_be_a_kink(faulty: Sequence[Check]) -> bool:

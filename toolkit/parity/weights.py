@@ -1,4 +1,4 @@
-"""Starting weights on which a fault can show, and their checkpoint."""
+"""Starting weights, the user's or ones on which a fault can show, and their checkpoint."""
 
 import math
 from dataclasses import replace
@@ -8,14 +8,19 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from toolkit.backends.pool import running
+from toolkit.backends.process import WorkerSpec
+from toolkit.backends.registry import BACKENDS
 from toolkit.backends.worker.wire import Array, Tensors
-from toolkit.errors import SamerunError
+from toolkit.errors import InputError, SamerunError
 from toolkit.parity.batches import Batches, Stream, generator
 from toolkit.parity.pair import Pair
+from toolkit.parity.pairing import Layout, key_differences
 
 CHECKPOINT_VERSION = 1
 _CALIBRATION_SAMPLES = 8  # the variance of two samples can be near 0, and blow the output up
 _NUDGE = 0.1
+_WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
 
 
 def perturb(values: Array, rng: np.random.Generator) -> Array | None:
@@ -31,16 +36,68 @@ def perturb(values: Array, rng: np.random.Generator) -> Array | None:
 
 
 def make_start(pair: Pair, batches: Batches) -> Tensors:
-    """Perturb and calibrate the reference, and return its state rounded to float32.
-
-    Rounded, so that the float32 and float64 runs start from the very same numbers.
-    """
+    """Perturb and calibrate the reference, and return its state."""
     rng = generator(batches.seed, Stream.WEIGHTS)
     for tensors in pair.read_reference("state", pair.parameters):
         changed = {n: new for n, old in tensors.items() if (new := perturb(old, rng)) is not None}
         pair.reference.call("trainer.write_state", tensors=changed)
     calibration = replace(batches, size=max(batches.size, _CALIBRATION_SAMPLES))
     pair.reference.call("trainer.calibrate", inputs=calibration.inputs(Stream.CALIBRATION))
+    return _reference_state(pair)
+
+
+def read_weights(path: Path, like: WorkerSpec) -> Tensors:
+    """Read a checkpoint in a worker of samerun's own PyTorch, whatever the sides are."""
+    spec = replace(like, role="reader", backend=BACKENDS["torch"], python=None)
+    with running([spec]) as (reader,):
+        try:
+            weights: Tensors = reader.call("read_checkpoint", path=str(path))
+        except InputError as mistake:
+            raise InputError(f"--weights: {str(mistake).partition(': ')[2]}") from mistake
+    return weights
+
+
+def start_from(pair: Pair, weights: Tensors, path: Path) -> Tensors:
+    """Give the reference these weights as they are, and return its state."""
+    layout = pair.layouts[0]
+    weights = _with_tied(_unwrapped(weights, layout), layout)
+    # BatchNorm's counter is absent from older checkpoints, and PyTorch loads those too.
+    wanted = {
+        name: shape
+        for name, shape in layout.shapes.items()
+        if name in weights or not name.endswith("num_batches_tracked")
+    }
+    offered = {name: values.shape for name, values in weights.items()}
+    if lines := key_differences(wanted, offered, {n: n for n in wanted}, "the model", "the file"):
+        raise InputError(
+            f"{path} does not fit the reference's model, whose keys --weights must have:\n  "
+            + "\n  ".join(lines)
+        )
+    for name, values in weights.items():
+        pair.reference.call("trainer.write_state", tensors={name: values})
+    return _reference_state(pair)
+
+
+def _unwrapped(weights: Tensors, layout: Layout) -> Tensors:
+    """Drop a prefix that a wrapper has put before every key."""
+    for wrapper in _WRAPPERS:
+        if (
+            all(n.startswith(wrapper) for n in weights)
+            and not weights.keys() & layout.shapes.keys()
+        ):
+            return _unwrapped({n.removeprefix(wrapper): v for n, v in weights.items()}, layout)
+    return weights
+
+
+def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
+    """A safetensors file holds a tensor that has several names under one of them."""
+    given = {layout.tied.get(name, name): values for name, values in weights.items()}
+    tied = {name: layout.tied.get(name, name) for name in layout.shapes}
+    return {**{name: given[first] for name, first in tied.items() if first in given}, **weights}
+
+
+def _reference_state(pair: Pair) -> Tensors:
+    """Rounded to float32, so that the float32 and float64 runs start from the very same numbers."""
     return {
         name: values.astype(np.float32) if values.dtype.kind == "f" else values
         for tensors in pair.read_reference("state", list(pair.shapes))

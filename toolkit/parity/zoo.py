@@ -1,14 +1,18 @@
 """Turns `NAME` or `FILE.py:FUNC` into something that a worker can build."""
 
+import os
 import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from toolkit.errors import InputError, suggest
+from toolkit.parity.name_map import NameMap, name_map_of
 
-ZOO: dict[str, dict[str, Any]] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+_DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+ZOO: dict[str, dict[str, Any]] = _DATA["pairs"]
+TORCHVISION_ONLY: list[str] = _DATA["torchvision_only"]
 DEFAULT_INPUT_SHAPE = (3, 224, 224)
 
 
@@ -20,34 +24,80 @@ class ModelSource:
     path: Path | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     input_shape: tuple[int, ...] = DEFAULT_INPUT_SHAPE
+    # Of a candidate: how the reference's names lead to its own.
+    names: NameMap | None = field(default=None, compare=False)
+    most_outputs: int | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.path.name}:{self.function}" if self.path else self.function
 
+    @property
+    def zoo_entry(self) -> dict[str, Any]:
+        return {} if self.path else ZOO.get(self.function, {})
+
     def for_worker(self) -> dict[str, Any]:
-        path = str(self.path) if self.path else None
-        return {"path": path, "function": self.function, "arguments": self.arguments}
+        return {
+            "path": str(self.path) if self.path else None,
+            "function": self.function,
+            "zoo_names": {"flowvision": self.zoo_entry.get("flowvision", self.function)},
+            "arguments": self.arguments,
+            "most_outputs": self.most_outputs,
+        }
 
 
-def resolve_model(text: str, locate: Callable[[str], Path] = Path) -> ModelSource:
+def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> NameMap:
+    """Return the user's map, or else the zoo's if flowvision's model meets a PyTorch one."""
+    if models[1].names is not None:
+        return models[1].names
+    if frameworks[0] == frameworks[1]:
+        return NameMap()
+    side = frameworks.index("oneflow")
+    return replace(name_map_of(models[side].zoo_entry.get("names", {})), backwards=side == 0)
+
+
+def resolve_model(
+    text: str, locate: Callable[[str], Path] = Path, framework: str = "oneflow"
+) -> ModelSource:
     """Look a name up, in any case, or find a file. `locate` turns its name into a path."""
     name = text.strip()
-    if (entry := ZOO.get(name.lower())) is not None:
+    known = [*ZOO, *(TORCHVISION_ONLY if framework == "torch" else ())]
+    key = _DATA["aliases"].get(name.lower(), name.lower())
+    if key in known:
+        entry = ZOO.get(key, {})
         shape = tuple(entry.get("input_shape", DEFAULT_INPUT_SHAPE))
-        return ModelSource(name.lower(), None, entry.get("arguments", {}), shape)
+        return ModelSource(key, None, entry.get("arguments", {}), shape)
+    if key in TORCHVISION_ONLY:
+        raise InputError(
+            f"{key} has no twin in OneFlow's zoo. It works where both sides are PyTorch, or with "
+            f"a port as --candidate-model. These have twins: {', '.join(ZOO)}."
+        )
     if name.lower().endswith(".py"):
         raise InputError(f"{name!r} names no function. Write it as {name}:FUNC.")
     file, colon, function = name.rpartition(":")
     if not colon:
+        others = ", or another classifier of torchvision" if framework == "torch" else ""
         raise InputError(
-            f"Unknown model {name!r}.{suggest(name, ZOO)} "
-            f"Give FILE.py:FUNC, or one of: {', '.join(ZOO)}."
+            f"Unknown model {name!r}.{suggest(name, known)} "
+            f"Give FILE.py:FUNC, or one of: {', '.join(ZOO)}{others}."
         )
     if not file.lower().endswith(".py") or not function.isidentifier():
         raise InputError(f"{name!r} is not of the form FILE.py:FUNC.")
-    path = locate(file).absolute()
+    return ModelSource(function, readable(locate(file), "the model file"))
+
+
+def split_models(text: str, locate: Callable[[str], Path]) -> list[str]:
+    """Return the models of `a,b` or `all`. The name of a file that exists may hold commas."""
+    if text.strip().lower() == "all":
+        return list(ZOO)
+    file = text.strip().rpartition(":")[0]
+    if file and os.path.isfile(locate(file)):  # noqa: PTH113 - Path's raises for a long name
+        return [text.strip()]
+    return [item.strip() for item in text.split(",") if item.strip()] or [text]
+
+
+def readable(path: Path, what: str) -> Path:
     try:
         path.open("rb").close()
     except OSError as error:
-        raise InputError(f"Cannot read the model file {path}: {error.strerror}.") from error
-    return ModelSource(function, path)
+        raise InputError(f"Cannot read {what} {path.absolute()}: {error.strerror}.") from error
+    return path.absolute()

@@ -9,6 +9,7 @@ from toolkit.parity.steps import Step
 from toolkit.parity.verdict import fault_text
 from toolkit.report import compare_plots as plots
 from toolkit.report import compare_text as text
+from toolkit.report.cost_text import kind_table
 from toolkit.report.page import embed, render
 from toolkit.report.terminal import Table
 
@@ -41,6 +42,7 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
             "float32": _steps(precision.steps),
             "speed": text.speed_table(result),
             "counts": text.count_table(result),
+            "kinds": kind_table(result.cost.kinds if result.cost else ()),
             "sides": _sides(result),
         },
     )
@@ -48,12 +50,16 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
 
 def _worst_checks(result: CompareResult) -> Table:
     checks = result.parity.checks
-    rows = [["compared", "tensors", "error", "worst tensor"]]
+    rows = [["compared", "tensors", "error", "tolerance", "worst tensor"]]
     for quantity in dict.fromkeys(check.quantity for check in checks):
-        worst = max((c for c in checks if c.quantity == quantity), key=lambda check: check.error)
+        worst = max(
+            (c for c in checks if c.quantity == quantity), key=lambda c: c.error / c.tolerance
+        )
         name = "" if worst.worst_tensor == quantity else worst.worst_tensor
         error = worst.defect or f"{worst.error:.1e}"
-        rows.append([quantity.replace("_", " "), str(worst.tensors), error, name])
+        rows.append(
+            [quantity.replace("_", " "), str(worst.tensors), error, f"{worst.tolerance:.0e}", name]
+        )
     return rows
 
 

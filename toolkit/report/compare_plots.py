@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from toolkit.compare.config import ROLES
+from toolkit.backends.registry import ROLES
 from toolkit.compare.result import CompareResult
 from toolkit.measure.speed import Speed
-from toolkit.parity.blame import LAYER_TOLERANCE
+from toolkit.parity.blame import LAYER_TOLERANCES
 from toolkit.parity.precision import Precision
 from toolkit.parity.verdict import PHASES, Parity
 from toolkit.report.page import COLOURS, new_plot
@@ -35,13 +35,14 @@ def _on_log_axis(errors: Iterable[float]) -> list[float]:
 
 
 def float64_errors(parity: Parity) -> Axes:
-    axes = _by_step("Worst error of each kind, float64", "relative error", len(parity.steps))
+    axes = _by_step(f"Worst error of each kind, {parity.rule}", "relative error", len(parity.steps))
     for quantity, style in zip(PHASES, _QUANTITY_STYLES, strict=True):
         if checks := [check for check in parity.checks if check.quantity == quantity]:
             errors = _on_log_axis(check.error for check in checks)
             label = quantity.replace("_", " ")
             axes.semilogy([check.step for check in checks], errors, style, ms=5, label=label)
-    axes.axhline(parity.tolerance, color=_RED, linestyle="--", label="tolerance")
+    if parity.rule == "float64":  # in float32 each kind has its own, which the table gives
+        axes.axhline(parity.tolerance, color=_RED, linestyle="--", label="tolerance")
     return axes
 
 
@@ -64,13 +65,15 @@ def layer_errors(parity: Parity) -> Axes:
             fontsize=8,
             parse_math=False,
         )
-    axes.axhline(LAYER_TOLERANCE, color=_RED, linestyle="--", label="tolerance")
+    axes.axhline(
+        LAYER_TOLERANCES[parity.rule]["forward"], color=_RED, linestyle="--", label="tolerance"
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return axes
 
 
 def losses(result: CompareResult) -> Axes:
-    axes = _by_step("Loss", "cross-entropy", len(result.parity.steps))
+    axes = _by_step("Loss", result.loss or "", len(result.parity.steps))
     for role in ROLES:
         for dtype, steps, line in (
             ("float64", result.parity.steps, "-"),

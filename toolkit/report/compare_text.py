@@ -2,13 +2,15 @@
 
 import math
 
-from toolkit.compare.config import ROLES, CompareConfig
+from toolkit.backends.registry import ROLES
+from toolkit.compare.config import CompareConfig
 from toolkit.compare.result import CompareResult
 from toolkit.measure.ratios import Ratio
 from toolkit.measure.speed import SideSpeed, Speed
 from toolkit.parity.precision import Precision
 from toolkit.parity.verdict import fault_text
-from toolkit.report.terminal import Table, table_lines
+from toolkit.report.cost_text import counter_table, uncounted_text
+from toolkit.report.terminal import Table, batch_text, table_lines
 
 _MOST_FAULTS = 10
 
@@ -25,10 +27,20 @@ def complaint(result: CompareResult) -> str | None:
 
 
 def setup_text(config: CompareConfig, result: CompareResult) -> str:
-    shape = "×".join(map(str, (config.batch_size, *config.input_shape)))
+    weights = f", weights from {config.weights.name}" if config.weights else ""
+    loss = f", {result.loss} as the loss" if result.loss not in (None, "cross-entropy") else ""
     device = f", {result.device.name} ({result.device.reason})" if result.device else ""
     threads = f"{config.threads} thread{'s' * (config.threads > 1)}"
-    return f"input {shape}{device}, {threads}, dropout and stochastic depth off"
+    given = f"{batch_text(config.batches)}{weights}{loss}"
+    return f"{given}{device}, {threads}, dropout and stochastic depth off"
+
+
+def sides_lines(config: CompareConfig, result: CompareResult) -> list[str]:
+    """Name the versions, where the user chose an interpreter."""
+    if not (result.sides and (config.reference_python or config.candidate_python)):
+        return []
+    named = (f"{s.backend} {s.version} (Python {s.python})" for s in result.sides.values())
+    return [f"Sides      {' against '.join(named)}"]
 
 
 def ratio_text(ratio: Ratio) -> str:
@@ -68,7 +80,24 @@ def fault_lines(result: CompareResult) -> list[str]:
 
 def notes(config: CompareConfig, result: CompareResult) -> list[str]:
     """Return what a reader must know before trusting the verdicts."""
-    found = []
+    found = list(result.caveats)
+    if result.float64_error:
+        found.append(
+            "parity was judged in float32, which misses subtler faults, because a side cannot run "
+            f"in float64. {result.float64_error.partition('. Check --')[0]}"
+        )
+    found += [
+        f"{len(names)} tensors that only the {role} has, such as {names[0]}, were not compared"
+        for role, names in result.unpaired.items()
+        if names
+    ]
+    if result.cost and result.cost.uncounted:
+        found.append(f"the FLOPs leave out {uncounted_text(result.cost.uncounted)}")
+    found += [
+        f"the {role} took {side.compile_s:.1f} s to compile, which no step time includes"
+        for role, side in result.sides.items()
+        if side.compile_s is not None
+    ]
     if obstacle := result.parity.location_error:
         found.append(f"the search for faulty layers ended early, so there may be more. {obstacle}")
     if idle := result.parity.without_gradient:
@@ -90,10 +119,11 @@ def speed_table(result: CompareResult) -> Table:
     if speed.ratio is None or speed.interval is None:
         return []
     sides = [speed.sides[role] for role in ROLES]
+    names = [result.sides[role].backend for role in ROLES]
     rows = [
         [
             f"{speed.allocator} allocator",
-            *(result.sides[role].backend for role in ROLES),
+            *(ROLES if len(set(names)) == 1 else names),
             "ratio (interval)",
         ]
     ]
@@ -130,12 +160,8 @@ def _megabytes(count: int | None) -> str:
 
 
 def count_table(result: CompareResult) -> Table:
-    rows = [
-        [f"{count.counter} ({count.side})"]
-        + ([f"{count.flops / 1e9:#.4g}", f"{count.params:,}"] if count.flops else ["failed", ""])
-        for count in result.counts
-    ]
-    return [["counter", "GFLOPs per sample", "parameters"], *rows] if rows else []
+    flops, params = (result.cost.flops, result.cost.params) if result.cost else (None, None)
+    return counter_table(flops, params, result.counts, "GFLOPs per sample")
 
 
 def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
@@ -145,6 +171,7 @@ def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         f"Speed      {result.speed.verdict}: {speed_text(result.speed)}",
         *(f"Fault      {line}" for line in fault_lines(result)),
         f"Precision  {precision_text(result.precision)}",
+        *sides_lines(config, result),
         f"Set-up     {setup_text(config, result)}",
         *(f"Note       {note}" for note in notes(config, result)),
     ]

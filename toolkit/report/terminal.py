@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from toolkit.outcome import Outcome
+from toolkit.parity.batches import Batches
 
 Table = list[list[str]]  # the first row is the heading
 
@@ -15,6 +16,14 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     ]
+
+
+def batch_text(batches: Batches) -> str:
+    if batches.real is None:
+        return f"input {'×'.join(map(str, (batches.size, *batches.sample_shape)))}"
+    files = ", ".join(file.name for file in batches.real.files)
+    cut = f"batches of {batches.size}" if batches.real.has_samples else "one batch"
+    return f"{cut} from {files}"
 
 
 def where_to_look(

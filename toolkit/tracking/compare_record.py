@@ -2,8 +2,11 @@
 
 from dataclasses import asdict
 
-from toolkit.compare.config import ROLES, CompareConfig
+from toolkit.backends.registry import ROLES
+from toolkit.compare.config import CompareConfig
 from toolkit.compare.result import CompareResult
+from toolkit.compare.sweep import SweepResult
+from toolkit.parity.steps import Step
 from toolkit.tracking.records import Record
 
 
@@ -12,6 +15,7 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
     record = Record(
         params={
             "resolved.allocator": config.allocator,
+            "resolved.batch_size": str(config.batch_size),
             "resolved.candidate_model": str(config.candidate_model),
             "resolved.input_shape": ",".join(map(str, config.input_shape)),
             "resolved.threads": str(config.threads),
@@ -20,6 +24,8 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
     )
     if result.device:
         record.params["resolved.device"] = result.device.name
+    if result.parity.steps:
+        record.tags["parity.rule"] = result.parity.rule
     if layers := [
         fault.layer or "(model)" for fault in result.parity.faults if fault.layer is not None
     ]:
@@ -34,11 +40,25 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
     return record
 
 
+def sweep_record(result: SweepResult) -> Record:
+    """Return the run above several models' runs."""
+    record = Record(tags={"parity.verdict": result.parity.verdict})
+    for verdict in ("match", "mismatch", "inconclusive"):
+        ended = [row for row in result.models if row.status == "FINISHED"]
+        record.add(f"models/{verdict}", sum(row.parity.verdict == verdict for row in ended))
+    record.add("models/failed", sum(row.status == "FAILED" for row in result.models))
+    return record
+
+
+def _steps_by_dtype(result: CompareResult) -> dict[str, tuple[Step, ...]]:
+    return {"float32": result.precision.steps, result.parity.rule: result.parity.steps}
+
+
 def _add_numbers(record: Record, result: CompareResult) -> None:
     record.add("parity/largest_error", result.parity.largest_error)
     for check in result.parity.checks:
         record.add(f"parity/{check.quantity}_error", check.error, check.step)
-    for dtype, steps in (("float64", result.parity.steps), ("float32", result.precision.steps)):
+    for dtype, steps in _steps_by_dtype(result).items():
         for step in steps:
             for key, value in asdict(step).items():
                 if key != "step":
@@ -56,6 +76,8 @@ def _add_speed(record: Record, result: CompareResult) -> None:
 
 
 def _add_counts(record: Record, result: CompareResult) -> None:
+    if result.cost:
+        record.add("gflops_per_sample/samerun", result.cost.flops / 1e9)
     for count in result.counts:
         name = f"{count.side}_{count.counter}"
         if count.flops is None or count.params is None:
@@ -78,16 +100,20 @@ def _child(role: str, config: CompareConfig, result: CompareResult) -> Record:
         },
         description=[f"The {role}: {side.model} in {side.backend}. The parent has the verdicts."],
     )
-    for dtype, steps in (("float64", result.parity.steps), ("float32", result.precision.steps)):
+    for dtype, steps in _steps_by_dtype(result).items():
         for step in steps:
             child.add(f"loss/{dtype}", getattr(step, f"{role}_loss"), step.step)
     errors = result.precision.reference_errors, result.precision.candidate_errors
     for index, error in enumerate(errors[ROLES.index(role)]):
         child.add("precision/float32_error", error, index)
     child.add("model/params_millions", side.params / 1e6)
-    if count := next((c for c in result.counts if c.side == role and c.flops), None):
+    if result.cost and (role == result.cost_side or result.parity.verdict == "match"):
+        child.params["counter"] = "samerun"
+        child.add("model/gflops_per_sample", result.cost.flops / 1e9)
+    elif count := next((c for c in result.counts if c.side == role and c.flops), None):
         child.params["counter"] = count.counter
         child.add("model/gflops_per_sample", count.flops and count.flops / 1e9)
+    child.add("time/compile_s", side.compile_s)
     if timed := result.speed.sides.get(role):
         child.add("time/step_ms", timed.step_ms)
         child.add("time/system_allocator_step_ms", timed.system_allocator_step_ms)

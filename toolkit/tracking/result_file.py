@@ -10,9 +10,12 @@ RESULT_FILE = "result.json"
 
 
 def plain(value: object) -> object:
-    """Return the value as JSON data. Strict JSON has no NaN or infinity, so they become null."""
+    """Return the value as JSON data. Strict JSON has no NaN or infinity, so they become null.
+
+    A field that is left out of its dataclass's repr, such as a user's arrays, is left out here.
+    """
     if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.repr}
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

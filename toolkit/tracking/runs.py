@@ -72,12 +72,19 @@ class Run:
 
     def log_children(self, children: Mapping[str, Record], status: Status) -> None:
         for name, record in children.items():
-            tags = {**_user_tag(), "mlflow.parentRunId": self.id}
-            with self.store.reporting_failure():
-                created = self._client.create_run(self.experiment_id, self._started_ms, tags, name)
-                child = Run(self.store, self._client, created.info.run_id)
+            child = self._child(name, self._started_ms, {})
             child.log(record)
             child.end(status)
+
+    def open_child(self, recipe: str, name: str) -> "Run":
+        """Start a run of a recipe under this one."""
+        return self._child(name, None, _recipe_tags(recipe))
+
+    def _child(self, name: str, started_ms: int | None, tags: Mapping[str, str]) -> "Run":
+        tags = {**tags, **_user_tag(), "mlflow.parentRunId": self.id}
+        with self.store.reporting_failure():
+            created = self._client.create_run(self.experiment_id, started_ms, tags, name)
+            return Run(self.store, self._client, created.info.run_id)
 
     def log_folder(self, folder: Path) -> None:
         with self.store.reporting_failure():
@@ -93,7 +100,7 @@ def open_run(
 ) -> Run:
     """Take over the run that MLFLOW_RUN_ID names, or start one."""
     client = store.connect()
-    tags = {"samerun.recipe": recipe, "samerun.version": __version__}
+    tags = _recipe_tags(recipe)
     with store.reporting_failure():
         if run_id := os.environ.get("MLFLOW_RUN_ID"):
             run = Run(store, client, run_id)
@@ -138,6 +145,10 @@ def _experiment(client: MlflowClient, name: str | None) -> Experiment:
             f"run `mlflow experiments restore --experiment-id {found.experiment_id}`."
         )
     return found
+
+
+def _recipe_tags(recipe: str) -> dict[str, str]:
+    return {"samerun.recipe": recipe, "samerun.version": __version__}
 
 
 def _user_tag() -> dict[str, str]:

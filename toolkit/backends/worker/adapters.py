@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .wire import Array
+from .wire import Array, Inputs, map_inputs
 
 
 class Adapter(ABC):
@@ -48,8 +48,16 @@ class Adapter(ABC):
         dtype = getattr(self.lib, array.dtype.name)
         return self.lib.tensor(array, dtype=dtype, device=self.device)
 
+    def inputs(self, inputs: Inputs, dtype: str) -> Any:
+        """Return a tensor for each array. Floats get `dtype`, and integers keep their own."""
+        return map_inputs(
+            inputs, lambda a: self.tensor(a.astype(dtype) if a.dtype.kind == "f" else a)
+        )
+
     def array(self, tensor: Any) -> Array:
         """Return the values on the CPU. They may share memory with the tensor."""
+        if str(tensor.dtype).endswith("bfloat16"):  # which NumPy lacks
+            tensor = tensor.float()
         return np.asarray(tensor.detach().cpu().numpy())
 
 

@@ -9,8 +9,19 @@ from functools import partial
 from typing import Any
 
 from .adapters import Adapter
+from .trees import as_arguments
+from .wire import Inputs
 
 Counter = Callable[[Adapter, Any, tuple[int, ...]], tuple[float, float]]
+
+
+def with_inputs(adapter: Adapter, model: Any, inputs: Inputs) -> Any:
+    """Wrap a model so that it runs on these inputs, whatever a counter makes up for it."""
+    args, kwargs = as_arguments(model, adapter.inputs(inputs, "float32"))
+    methods = {"forward": lambda self, _made_up: self.model(*args, **kwargs)}
+    wrapper = type("WithInputs", (adapter.lib.nn.Module,), methods)()
+    wrapper.model = model
+    return wrapper.eval()
 
 
 def _thop(adapter: Adapter, model: Any, shape: tuple[int, ...]) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 # How the allocators of PyTorch, OneFlow, CUDA and C++ say it.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
@@ -20,6 +21,15 @@ def one_line(error: BaseException) -> str:
     """Name the error with the first line of its text. The log keeps the rest."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__
+
+
+def input_failure(inputs: Any) -> tuple[str, str]:
+    """Return what to say, and the remedy, when a model refuses one array or a dict of arrays."""
+    if not isinstance(inputs, dict):
+        what = f"The model cannot run on a batch of shape {inputs.shape}"
+        return what, "Check --input-shape and --batch-size, or give its real --inputs."
+    listed = ", ".join(f"{name} ({array.dtype}, {array.shape})" for name, array in inputs.items())
+    return f"The model cannot run on {listed}", "Check --inputs and --batch-size."
 
 
 @contextmanager

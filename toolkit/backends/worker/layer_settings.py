@@ -6,9 +6,8 @@ _PLAIN = (bool, int, float, str)
 _NOT_ARITHMETIC = ("training", "inplace")
 
 
-def read_settings(model: Any, layer: str) -> dict[str, Any]:
+def read_settings(module: Any) -> dict[str, Any]:
     """Return the class of a layer, whether it has children, and its settings."""
-    module = dict(model.named_modules())[layer]
     values = {}
     holders = [*reversed(type(module).__mro__), module]
     for name, value in {k: v for holder in holders for k, v in vars(holder).items()}.items():
@@ -20,8 +19,7 @@ def read_settings(model: Any, layer: str) -> dict[str, Any]:
     return {"kind": type(module).__name__, "leaf": not list(module.children()), "values": values}
 
 
-def write_settings(model: Any, layer: str, values: dict[str, Any]) -> None:
-    module = dict(model.named_modules())[layer]
+def write_settings(module: Any, values: dict[str, Any]) -> None:
     for name, value in values.items():
         old = getattr(module, name)
         if isinstance(value, list):

@@ -19,9 +19,18 @@ def build_model(adapter: Adapter, source: dict[str, Any], seed: int) -> Any:
     np.random.seed(seed)  # noqa: NPY002 - a user's model may draw from the global generator
     adapter.lib.manual_seed(seed)
     if source["path"] is None:
-        zoo = importlib.import_module(f"{adapter.zoo_module}.models")
-        return getattr(zoo, source["function"])(**source["arguments"])
+        return _build_from_zoo(adapter, source)
     return _build_from_file(adapter, Path(source["path"]), source["function"])
+
+
+def _build_from_zoo(adapter: Adapter, source: dict[str, Any]) -> Any:
+    name = source["zoo_names"].get(adapter.zoo_module, source["function"])
+    remedy = (
+        f"Install the {adapter.zoo_module} that matches its {adapter.module}, or give FILE.py:FUNC."
+    )
+    with blame_user(f"{sys.executable} cannot give {adapter.zoo_module}'s {name}", remedy):
+        constructor = getattr(importlib.import_module(f"{adapter.zoo_module}.models"), name)
+    return constructor(**source["arguments"])
 
 
 def _build_from_file(adapter: Adapter, path: Path, function: str) -> Any:

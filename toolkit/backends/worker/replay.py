@@ -4,7 +4,6 @@ The graph is cut at every stop. So the code between two stops is tested alone, f
 and nothing of it needs keeping afterwards.
 """
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,50 +13,17 @@ from typing import Any
 import numpy as np
 
 from .adapters import Adapter
+from .objective import pattern
 from .training import Trainer
-from .wire import Array
+from .trees import tensors_in, with_tensors
+from .wire import Array, Inputs
 
 # Sends a value to the host, and returns the arguments of its next request.
 Exchange = Callable[[object], dict[str, Any]]
 
-_GOLDEN = 0.6180339887498949
-
-
-def _map_tensors(lib: Any, value: Any, change: Callable[[Any], Any]) -> Any:
-    """Rebuild nested tuples, lists and dicts, with `change` applied to each tensor."""
-    if isinstance(value, lib.Tensor):
-        return change(value)
-    if isinstance(value, dict):
-        changed = copy.copy(value)
-        for key in sorted(value, key=str):
-            changed[key] = _map_tensors(lib, value[key], change)
-        return changed
-    if isinstance(value, (list, tuple)):
-        items = [_map_tensors(lib, item, change) for item in value]
-        if all(new is old for new, old in zip(items, value, strict=True)):
-            return value
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
-
-
-def _tensors(lib: Any, value: Any) -> list[Any]:
-    found: list[Any] = []
-
-    def note(tensor: Any) -> Any:
-        found.append(tensor)
-        return tensor
-
-    _map_tensors(lib, value, note)
-    return found
-
-
-def _with_tensors(lib: Any, value: Any, tensors: Sequence[Any]) -> Any:
-    remaining = iter(tensors)
-    return _map_tensors(lib, value, lambda _: next(remaining))
-
 
 @contextmanager
-def _intercepted(model: Any, call: Callable[..., Any]) -> Iterator[None]:
+def _intercepted(trainer: Trainer, call: Callable[..., Any]) -> Iterator[None]:
     """Route each layer's forward through `call(name, nth call, forward, args, kwargs)`."""
     counts: Counter[str] = Counter()
 
@@ -65,31 +31,36 @@ def _intercepted(model: Any, call: Callable[..., Any]) -> Iterator[None]:
         counts[name] += 1
         return call(name, counts[name], forward, args, kwargs)
 
-    layers = [(name, layer, vars(layer).get("forward")) for name, layer in model.named_modules()]
-    for name, layer, _ in layers[1:]:
+    modules = dict(trainer.model.named_modules())
+    named = [(name, modules[own]) for name, own in trainer.naming.layers.items() if own]
+    layers = [(name, layer, vars(layer).get("forward")) for name, layer in named]
+    for name, layer, _ in layers:
         vars(layer)["forward"] = partial(route, name, layer.forward)
     try:
         yield
     finally:
-        for _, layer, own in layers[1:]:
+        for _, layer, own in layers:
             del vars(layer)["forward"]
             if own:
                 vars(layer)["forward"] = own
 
 
 def list_boundaries(
-    adapter: Adapter, trainer: Trainer, inputs: Array, training: bool
-) -> list[tuple[str, str, int, int]]:
-    """Return (enter or exit, layer, nth call, number of tensors), in the order of one pass."""
+    adapter: Adapter, trainer: Trainer, inputs: Inputs, training: bool
+) -> list[tuple[str, str, int, list[list[int]]]]:
+    """Return (enter or exit, layer, nth call, its tensors' shapes), in the order of one pass."""
     boundaries = []
 
+    def shapes(value: Any) -> list[list[int]]:
+        return [list(tensor.shape) for tensor in tensors_in(adapter.lib, value)]
+
     def call(name: str, nth: int, forward: Any, args: Any, kwargs: Any) -> Any:
-        boundaries.append(("enter", name, nth, len(_tensors(adapter.lib, (args, kwargs)))))
+        boundaries.append(("enter", name, nth, shapes((args, kwargs))))
         output = forward(*args, **kwargs)
-        boundaries.append(("exit", name, nth, len(_tensors(adapter.lib, output))))
+        boundaries.append(("exit", name, nth, shapes(output)))
         return output
 
-    with _intercepted(trainer.model, call):
+    with _intercepted(trainer, call):
         trainer.forward(inputs, training)
     return boundaries
 
@@ -105,25 +76,25 @@ class Replay:
         self._stops = 0
         self._arrived: list[tuple[str, Any]] = []
 
-    def run(self, trainer: Trainer, inputs: Array, training: bool) -> None:
-        with _intercepted(trainer.model, self._call):
-            output = trainer.forward(inputs, training)
-        self._stop([output])
+    def run(self, trainer: Trainer, inputs: Inputs, training: bool) -> None:
+        with _intercepted(trainer, self._call):
+            outputs = trainer.forward(inputs, training)
+        self._stop(outputs)
 
     def _call(self, name: str, nth: int, forward: Any, args: Any, kwargs: Any) -> Any:
         if (name, nth) not in self._calls:
             return forward(*args, **kwargs)
         lib = self._adapter.lib
-        originals = _tensors(lib, (args, kwargs))
+        originals = tensors_in(lib, (args, kwargs))
         given, values = self._stop(originals)
-        args, kwargs = _with_tensors(lib, (args, kwargs), given)
+        args, kwargs = with_tensors(lib, (args, kwargs), given)
         output = forward(*args, **kwargs)
         for original, tensor, before in zip(originals, given, values, strict=True):
             # The caller must see what an in-place layer did to its input.
             changed = not np.array_equal(self._adapter.array(tensor), before, equal_nan=True)
             if changed and original.shape == tensor.shape:
                 original.data.copy_(tensor.detach())
-        return _with_tensors(lib, output, self._stop(_tensors(lib, output))[0])
+        return with_tensors(lib, output, self._stop(tensors_in(lib, output))[0])
 
     def _stop(self, tensors: Sequence[Any]) -> tuple[list[Any], list[Array]]:
         """Report these tensors and their gradients. Return their stand-ins, and those values."""
@@ -150,9 +121,8 @@ class Replay:
         """Send a fixed, uneven gradient back from each tensor, as far as the stops before it."""
         for index, tensor in enumerate(tensors):
             if tensor.requires_grad:
-                steps = np.arange(index + 1, index + 1 + tensor.numel()) * _GOLDEN
-                pattern = (steps - np.floor(steps) - 0.4).reshape(tuple(tensor.shape))
-                tensor.backward(self._adapter.tensor(pattern).to(tensor.dtype), retain_graph=True)
+                sent = self._adapter.tensor(pattern(tensor.shape, index))
+                tensor.backward(sent.to(tensor.dtype), retain_graph=True)
         gradients: dict[str, Array] = {}
         for key, gradient in self._arrived:
             values = self._adapter.array(gradient)

@@ -5,19 +5,23 @@ import os
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from . import wire
 from .adapters import ADAPTERS, Adapter
-from .counters import COUNTERS
-from .failures import Mistake, is_out_of_memory, one_line
+from .checkpoints import read_checkpoint
+from .compiled import TRAINERS
+from .counters import COUNTERS, with_inputs
+from .failures import Mistake, blame_user, input_failure, is_out_of_memory, one_line
+from .flop_count import count_macs
 from .layer_settings import read_settings, write_settings
 from .memory import peak_resident_bytes, steady_allocator
 from .models import build_model
 from .replay import Exchange, Replay, list_boundaries
 from .stopwatch import time_block
-from .training import Trainer
+from .training import Phases, Trainer
+from .trees import as_arguments
 
 
 class Operations:
@@ -25,12 +29,14 @@ class Operations:
 
     adapter: Adapter
     trainer: Trainer
-    _phases: dict[str, Callable[[], object]]
+    _mode: str
+    _phases: Phases
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
 
-    def start(self, framework: str, threads: int) -> dict[str, Any]:
+    def start(self, framework: str, mode: str, threads: int) -> dict[str, Any]:
+        self._mode = mode
         self.adapter = ADAPTERS[framework](threads)
         return self.adapter.describe()
 
@@ -47,28 +53,43 @@ class Operations:
     ) -> dict[str, Any]:
         vars(self).pop("trainer", None)  # free the last model first
         model = build_model(self.adapter, source, seed)
-        self.trainer = Trainer(self.adapter, model, dtype, learning_rate)
+        self.trainer = TRAINERS[self._mode](
+            self.adapter, model, dtype, learning_rate, source["most_outputs"]
+        )
         return self.trainer.layout()
 
-    def count(self, counter: str, source: dict[str, Any], shape: list[int]) -> list[int]:
+    def read_checkpoint(self, path: str) -> wire.Tensors:
+        return read_checkpoint(self.adapter, Path(path))
+
+    def count_macs(self, source: dict[str, Any], seed: int, inputs: wire.Inputs) -> dict[str, Any]:
+        model = build_model(self.adapter, source, seed).float().to(self.adapter.device)
+        with blame_user(*input_failure(inputs)):
+            return count_macs(model, *as_arguments(model, self.adapter.inputs(inputs, "float32")))
+
+    def count(
+        self, counter: str, source: dict[str, Any], shape: list[int], inputs: wire.Inputs | None
+    ) -> list[int]:
+        self.adapter.device = "cpu"
         model = build_model(self.adapter, source, seed=0).eval()
+        if inputs is not None:
+            model, shape = with_inputs(self.adapter, model, inputs), [1]
         # One sample, because thop counts per batch and flowflops per sample.
         return [int(n) for n in COUNTERS[counter](self.adapter, model, (1, *shape))]
 
-    def list_boundaries(self, inputs: wire.Array, training: bool) -> object:
+    def list_boundaries(self, inputs: wire.Inputs, training: bool) -> object:
         return list_boundaries(self.adapter, self.trainer, inputs, training)
 
-    def replay(self, calls: list[list[Any]], inputs: wire.Array, training: bool) -> None:
+    def replay(self, calls: list[list[Any]], inputs: wire.Inputs, training: bool) -> None:
         """Answer at each stop, and take the next request, `resume`, as the reply to that."""
         Replay(self.adapter, self._exchange, calls).run(self.trainer, inputs, training)
 
     def read_settings(self, layer: str) -> dict[str, Any]:
-        return read_settings(self.trainer.model, layer)
+        return read_settings(self.trainer.layer(layer))
 
     def write_settings(self, layer: str, values: dict[str, Any]) -> None:
-        write_settings(self.trainer.model, layer, values)
+        write_settings(self.trainer.layer(layer), values)
 
-    def stage_training_step(self, inputs: wire.Array, labels: wire.Array) -> None:
+    def stage_training_step(self, inputs: wire.Inputs, labels: wire.Array | None) -> None:
         self._phases = self.trainer.phases(inputs, labels)
 
     def time_block(self, calls: int) -> dict[str, Any]:

@@ -10,9 +10,20 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
+Inputs = Array | Tensors  # a model's one input, or its several by name
 
 _LENGTH = struct.Struct("<Q")
 _ARRAY_KEY = "\0array"
+
+
+def arrays_of(inputs: Inputs) -> list[Array]:
+    return list(inputs.values()) if isinstance(inputs, dict) else [inputs]
+
+
+def map_inputs(inputs: Inputs, change: Callable[[Array], Any]) -> Any:
+    if isinstance(inputs, dict):
+        return {name: change(array) for name, array in inputs.items()}
+    return change(inputs)
 
 
 def _bytes_of(array: Array) -> memoryview:

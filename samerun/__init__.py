@@ -1,0 +1,19 @@
+"""samerun's public Python API. It makes no MLflow run. See docs/python.md."""
+
+from samerun._compare import assert_match, compare
+from samerun._count import count_flops
+from toolkit import __version__
+from toolkit.compare.result import CompareResult
+from toolkit.errors import InputError, SamerunError
+from toolkit.measure.flops import Cost
+
+__all__ = [
+    "CompareResult",
+    "Cost",
+    "InputError",
+    "SamerunError",
+    "__version__",
+    "assert_match",
+    "compare",
+    "count_flops",
+]

@@ -1,0 +1,11 @@
+"""The defaults that the commands and the Python API share. It is light, for `--help`."""
+
+from typing import Final
+
+REFERENCE: Final = "torch"
+CANDIDATE: Final = "oneflow"
+BATCH_SIZE = 2
+STEPS = 3
+MARGIN = 0.03
+SEED = 0
+TIMEOUT_S = 600

@@ -1,0 +1,1 @@
+"""The `flops` recipe: our count of one model, with other counters' figures beside it."""

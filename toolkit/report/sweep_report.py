@@ -1,0 +1,88 @@
+"""Several models' comparisons as one table, in the terminal and as a page."""
+
+from collections.abc import Sequence
+
+from toolkit.compare.config import CompareConfig
+from toolkit.compare.sweep import Row, SweepResult
+from toolkit.measure.ratios import Ratio
+from toolkit.outcome import Outcome
+from toolkit.parity.verdict import fault_text
+from toolkit.report.compare_text import ratio_text
+from toolkit.report.cost_text import giga
+from toolkit.report.page import render
+from toolkit.report.terminal import Table, table_lines
+
+
+def title(configs: Sequence[CompareConfig]) -> str:
+    return f"{len(configs)} models: {configs[0].reference} vs {configs[0].candidate}"
+
+
+def complaint(result: SweepResult) -> str | None:
+    return None if result.parity.verdict == "match" else f"only {result.parity.reason}"
+
+
+def summary_lines(configs: Sequence[CompareConfig], result: SweepResult) -> list[str]:
+    lines = [
+        title(configs),
+        f"Parity     {result.parity.verdict}: {result.parity.reason}",
+        f"Set-up     {_setup_text(configs)}",
+        "",
+        *table_lines(_table(result)),
+    ]
+    return [*lines, "", *remarks] if (remarks := _remarks(result)) else lines
+
+
+def sweep_page(configs: Sequence[CompareConfig], result: SweepResult, outcome: Outcome) -> str:
+    runs = ["run", *(row.run_id or "" for row in result.models)]
+    return render(
+        "sweep.html",
+        outcome=outcome,
+        result=result,
+        title=title(configs),
+        setup=_setup_text(configs),
+        rows=[[*cells, run[:8]] for cells, run in zip(_table(result), runs, strict=True)],
+        remarks=_remarks(result),
+    )
+
+
+def _setup_text(configs: Sequence[CompareConfig]) -> str:
+    return f"batch {configs[0].batch_size}; each model has a child run with its own report"
+
+
+def _table(result: SweepResult) -> Table:
+    heading = [
+        "model",
+        "parity",
+        "largest error",
+        "speed",
+        "ratio (interval)",
+        "GFLOPs",
+        "parameters",
+    ]
+    return [heading, *map(_cells, result.models)]
+
+
+def _cells(row: Row) -> list[str]:
+    parity, speed = row.parity, row.speed
+    unmeasured = {None: "not run", "FAILED": "failed"}.get(row.status, "")
+    ratio = Ratio(speed.ratio, speed.interval) if speed.ratio and speed.interval else None
+    return [
+        row.model,
+        unmeasured if parity.largest_error is None else parity.verdict,
+        "" if parity.largest_error is None else f"{parity.largest_error:.1e}",
+        speed.verdict if ratio or speed.verdict == "void" else unmeasured or "not timed",
+        ratio_text(ratio) if ratio and speed.verdict != "void" else "",
+        giga(row.flops),
+        "" if row.params is None else f"{row.params:,}",
+    ]
+
+
+def _remarks(result: SweepResult) -> list[str]:
+    """Say why, for each model that did not simply match."""
+    remarks = []
+    for row in result.models:
+        reasons = [fault_text(fault) for fault in row.parity.faults]
+        if row.status == "FINISHED" and row.parity.verdict == "inconclusive":
+            reasons.append(row.parity.reason)
+        remarks += [f"{row.model}: {text}" for text in (*reasons, row.error) if text]
+    return remarks

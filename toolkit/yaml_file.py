@@ -1,0 +1,55 @@
+"""Parses a user's YAML file into nodes. Nothing is constructed, so no tag can run code."""
+
+from pathlib import Path
+
+import yaml
+
+from toolkit.errors import InputError
+
+
+def compose(path: Path, option: str, most_bytes: int) -> yaml.Node | None:
+    """Return the root, or None for a file of comments. `option` is the flag that named the file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > most_bytes:
+        raise InputError(f"{path} is over {most_bytes // 1024} KB, the limit for {option}.")
+    if not data.strip():
+        raise InputError(f"{path} is empty. Fill it, or leave {option} out.")
+    # YAML takes this for part of a word. It comes with text pasted from a web page.
+    data = data.replace(":\N{NO-BREAK SPACE}".encode(), b": ")
+    try:
+        node: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)  # it reads BOMs and UTF-16
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{path} is not plain UTF-8 text (at position {error.position}). Save it as UTF-8."
+        ) from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = " ".join(filter(None, (error.context, error.problem))).replace(r"'\t'", "tab")
+        raise InputError(f"{path}{line} is not valid YAML: {problem}.") from error
+    except RecursionError:
+        raise InputError(f"{path} is nested. A key takes one value or a flat list.") from None
+    return node
+
+
+def flat_entries(path: Path, root: yaml.Node, example: str) -> list[tuple[str, str, list[str]]]:
+    """Return (place, key, values as text) for a mapping whose values are scalars or flat lists."""
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{path} must hold lines of the form `{example}`.")
+    entries = []
+    for key, value in root.value:
+        place = f"{path}, line {key.start_mark.line + 1}"
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{place}: a key must be a plain word.")
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+            raise InputError(
+                f"{place}: {key.value} takes one value or a flat list, with no nesting."
+            )
+        if not items or any(item.tag.endswith(":null") for item in items):
+            raise InputError(f"{place}: {key.value} has no value. Give one, or remove the line.")
+        entries.append((place, key.value.strip(), [item.value for item in items]))
+    return entries
