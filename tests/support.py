@@ -23,6 +23,10 @@ def tiny(function):
     return ModelSource(function, TINY)
 
 
+def own(function):
+    return ModelSource(function, TINY.with_name("own.py"))
+
+
 def spec(backend, folder, role="candidate", timeout_s=120):
     return WorkerSpec(role, BACKENDS[backend], 1, timeout_s, folder / f"{role}.log")
 

@@ -1,5 +1,7 @@
 """Each planted fault is blamed on exactly its own layers, in PyTorch against OneFlow."""
 
+from dataclasses import replace
+
 import pytest
 from support import SHAPE, TINY, spec, tiny
 
@@ -7,10 +9,11 @@ from toolkit.backends.pool import running
 from toolkit.parity.batches import Batches, Stream
 from toolkit.parity.blame import LAYER_TOLERANCE, Locator
 from toolkit.parity.float64 import Float64Test
+from toolkit.parity.name_map import name_map_of
 from toolkit.parity.pair import build_pair
 from toolkit.parity.replay import Boundary, replay, shared_boundaries
 from toolkit.parity.weights import make_start
-from toolkit.parity.zoo import ModelSource, resolve_model
+from toolkit.parity.zoo import ZOO, ModelSource, resolve_model
 
 
 def blocks(*functions):
@@ -113,6 +116,15 @@ def test_no_layer_of_a_clean_port_is_off(workers, models, shape, training):
     seen = list(replay(pair, start, batches.inputs(Stream.TRAINING), training))
     assert len({observation.layer for observation in seen}) > 10
     assert max(observation.error for observation in seen) < LAYER_TOLERANCE
+
+
+def test_a_fault_in_swin_is_found_through_its_name_map_and_other_layouts(workers):
+    names = name_map_of(ZOO["swin_t"]["names"])
+    port = replace(tiny("small_swin_with_a_wrong_eps"), names=names)
+    parity = locate(workers, [tiny("small_swin"), port], (3, 112, 112))
+    assert blamed(parity) == [("features.1.1.norm2", "forward")]
+    assert parity.faults[0].cured
+    assert {"features.1.1", "features.2.reduction"} < {layer.layer for layer in parity.layers}
 
 
 def test_layers_called_in_another_order_or_number_count_as_their_callers():

@@ -15,7 +15,7 @@ from recipes.compare import compare
 from recipes.types import Shape
 from toolkit.config_file import MOST_BYTES, read_options
 from toolkit.errors import InputError
-from toolkit.parity.zoo import resolve_model
+from toolkit.parity.zoo import TORCHVISION_ONLY, ZOO, resolve_model, split_models
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def parse(*arguments):
     return compare.make_context("compare", list(arguments)).params
 
 
-@pytest.mark.parametrize("command", [[], ["compare"], ["doctor"], ["ui"]])
+@pytest.mark.parametrize("command", [[], ["compare"], ["flops"], ["doctor"], ["ui"]])
 def test_help_imports_no_framework_and_no_mlflow(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "recipes", *command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
@@ -51,6 +51,18 @@ def test_help_imports_no_framework_and_no_mlflow(command):
         ("--input-shape 3,100000,100000", "the limit is 268,435,456"),
         ("--threads many", "--threads"),
         ("--config absent.yaml", "Cannot read"),
+        ("--model resnet18,resnet5O", "Did you mean resnet50"),
+        ("--model resnet34", "no twin in OneFlow's zoo"),
+        ("--candidate-model alexnet,vgg16", "a candidate for each model"),
+        ("--weights absent.pt", "Cannot read the weights file"),
+        ("--inputs absent.npz", "Cannot read the input file"),
+        ("--name-map absent.yaml", "Cannot read"),
+        ("--candidate-python absent/python", "cannot run"),
+        ("--reference-python /bin/false", "not a working Python"),
+        (
+            f"--candidate-python {sys.executable}",
+            "has no oneflow. For its torch, add --candidate torch",
+        ),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(tmp_path, arguments, message):
@@ -63,6 +75,22 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(tmp_path, arguments, mess
 
 def test_zoo_names_ignore_case_and_bring_their_own_size():
     assert resolve_model("Inception_V3").input_shape == (3, 299, 299)
+    names = [str(resolve_model(name)) for name in ("ResNet50", "Inception", "SwinTransformer")]
+    assert names == ["resnet50", "inception_v3", "swin_t"]
+
+
+def test_every_torchvision_classifier_is_known_to_a_pytorch_side():
+    from torchvision import models
+
+    assert sorted([*ZOO, *TORCHVISION_ONLY]) == sorted(models.list_models(module=models))
+    assert str(resolve_model("ResNet34", framework="torch")) == "resnet34"
+
+
+def test_lists_of_models(tmp_path):
+    (tmp_path / "a,b.py").touch()
+    assert len(split_models(" ALL", tmp_path.joinpath)) == 17
+    assert split_models("alexnet, x.py:f,", tmp_path.joinpath) == ["alexnet", "x.py:f"]
+    assert split_models("a,b.py:f", tmp_path.joinpath) == ["a,b.py:f"]
 
 
 @given(st.lists(st.integers(1, 9999), min_size=1), st.sampled_from([",", ", ", "x", "X", "×", " "]))

@@ -103,6 +103,21 @@ def resnet50_with_a_wrong_gradient():
     return net
 
 
+def small_swin():
+    """Swin as each zoo writes it, with two narrow stages."""
+    sizes = {"embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2], "num_classes": 5}
+    zoo = importlib.import_module({"torch": "torchvision", "oneflow": "flowvision"}[lib.__name__])
+    if lib.__name__ == "torch":
+        return zoo.models.SwinTransformer([4, 4], window_size=[7, 7], **sizes)
+    return zoo.models.swin_transformer.SwinTransformer(img_size=112, **sizes)
+
+
+def small_swin_with_a_wrong_eps():
+    net = small_swin()
+    net.layers[0].blocks[1].norm2.eps = 1e-3
+    return net
+
+
 def with_unused_layer():
     net = Net()
     net.spare = nn.Linear(2, 2)

@@ -74,7 +74,8 @@ class Comparison:
 
     def _compare_in_float32(self, obstacle: str) -> Float64Test:
         log.info("No step could be taken in float64. Trying float32")
-        self._note(caveats=(), float64_error=obstacle)
+        # A remedy for a wrong input would mislead: if this works, the input was right.
+        self._note(caveats=(), float64_error=obstacle.partition(". Check --")[0])
         try:
             return self._compare(Float32Test)
         except _NoFirstStep as failure:  # so the dtype was not the cause
@@ -134,8 +135,8 @@ class Comparison:
         task = pair.task(self._config.batches)
         if task.outputs[0] != task.outputs[1]:  # a classifier, of which one side returns more
             self._caveat(
-                f"the reference returns {task.outputs[0]} tensors and the candidate "
-                f"{task.outputs[1]}, so only the first, the class scores, was compared"
+                f"the sides return {task.outputs[0]} and {task.outputs[1]} tensors, "
+                "so only the first, the class scores, was compared"
             )
             self._models = [replace(model, most_outputs=1) for model in self._models]
             return self._agree_on_task(self._build(pair.workers, dtype), dtype)

@@ -19,7 +19,7 @@ _PHASES = ("forward", "backward", "buffers")
 LAYER_TOLERANCES = {
     "float64": dict(zip(_PHASES, (LAYER_TOLERANCE, LAYER_TOLERANCE, TOLERANCE), strict=True)),
     # A gradient is a sum over the whole batch, whose terms largely cancel.
-    "float32": dict(zip(_PHASES, (1e-4, 1e-2, 1e-4), strict=True)),
+    "float32": dict(zip(_PHASES, (1e-4, 1e-3, 1e-4), strict=True)),
 }
 
 

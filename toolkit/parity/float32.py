@@ -4,7 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from toolkit.backends.worker.wire import Inputs
+from toolkit.parity.batches import Stream
+from toolkit.parity.blame import LAYER_TOLERANCES
 from toolkit.parity.float64 import Float64Test
+from toolkit.parity.replay import replay
+from toolkit.parity.steps import Step
 from toolkit.parity.tensors import Gap, group_errors, output_gaps
 from toolkit.parity.verdict import Check, summarise
 
@@ -12,6 +16,9 @@ _JITTER = 2.0**-23  # one step between neighbouring float32 numbers
 # Sound kernels that sum in another order differ by several times the noise of one of them.
 _HEADROOM = 30
 _LEAST_TOLERANCE = 1e-4
+# One value that rounds to the other side of a ReLU's corner moves a gradient of ResNet-18 by 6%,
+# and it comes by chance, so the noise may not show it. The layers' gradients are the sharp test.
+_LEAST_GRADIENT_TOLERANCE = 0.5
 # An update is the difference of two weights that are a thousand times larger.
 _UPDATE_TOLERANCE = 1e-2
 
@@ -21,6 +28,27 @@ class Float32Test(Float64Test):
 
     rule = "float32"
     update_tolerance = _UPDATE_TOLERANCE
+
+    def _step(self, index: int) -> tuple[Step, list[Check]]:
+        step, checks = super()._step(index)
+        output = next(check for check in checks if check.quantity == "output")
+        if index == 0 and output.passed:
+            checks += self._layer_gradients(output.tolerance)
+        return step, checks
+
+    def _layer_gradients(self, output_tolerance: float) -> list[Check]:
+        """Test each layer's backward pass on the reference's input, where no corner differs."""
+        self._pair.copy_state()
+        passes = replay(self._pair, {}, self._batches.inputs(Stream.TRAINING), training=True)
+        if not (seen := [observation for observation in passes if observation.phase == "backward"]):
+            return []
+        tolerance = max(LAYER_TOLERANCES["float32"]["backward"], output_tolerance)
+        worst = max(seen, key=lambda observation: observation.error)
+        over = sum(observation.error > tolerance for observation in seen)
+        name, error, defect = worst.layer or "the model itself", worst.error, worst.defect
+        return [
+            Check("layer_gradients", 0, len(seen), over, name, error, defect, True, None, tolerance)
+        ]
 
     def _judge_evaluation(self, inputs: Inputs, output: Any, gaps: dict[str, Gap]) -> Check:
         with self._jittered(inputs, _JITTER, weights_too=True) as moved:
@@ -42,5 +70,6 @@ class Float32Test(Float64Test):
 
 
 def _within(noise: float, quantity: str, step: int, gaps: dict[str, Gap]) -> Check:
-    tolerance = max(_HEADROOM * noise, _LEAST_TOLERANCE)
+    least = _LEAST_GRADIENT_TOLERANCE if quantity == "gradients" else _LEAST_TOLERANCE
+    tolerance = max(_HEADROOM * noise, least)
     return replace(summarise(quantity, step, gaps, tolerance), rounding_noise=noise)

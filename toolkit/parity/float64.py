@@ -29,7 +29,7 @@ class Float64Test:
 
     def __init__(self, pair: Pair, batches: Batches, classes: int | None) -> None:
         self._pair, self._batches, self._classes = pair, batches, classes
-        self._without_gradient = set(pair.parameters) - set(pair.unpaired["reference"])
+        self._without_gradient = set(pair.parameters) - pair.left_out
         self._rounding = _FLOAT32_ROUNDING
         self.outputs: list[list[Output]] = []  # by step, then by side
         self.wrong_updates: set[str] = set()

@@ -40,6 +40,7 @@ class Pair:
     layouts: tuple[Layout, Layout]
     parameters: list[str]
     unpaired: dict[str, list[str]]  # by role: the tensors that the name map calls one-sided
+    left_out: set[str]  # of every comparison: one-sided, or not kept up by a backend
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -93,8 +94,8 @@ class Pair:
 
     def gaps(self, kind: str, names: Sequence[str]) -> dict[str, Gap]:
         """Compare tensors of a kind, leaving out those that neither side has."""
-        found, one_sided = {}, set(self.unpaired["reference"])
-        for chunk in self._chunks([name for name in names if name not in one_sided]):
+        found = {}
+        for chunk in self._chunks([name for name in names if name not in self.left_out]):
             ours, theirs = self.both("read", kind=kind, names=chunk)
             for name in chunk:
                 if ours[name] is not None or theirs[name] is not None:
@@ -138,4 +139,6 @@ def build_pair(
         "reference": [name for name in ours.shapes if name not in twins],
         "candidate": [name for name in theirs.shapes if name not in paired],
     }
-    return Pair(workers[0], workers[1], (ours, theirs), parameters, unpaired)
+    unkept = [*ours.unkept, *(name for name in twins if twins[name] in theirs.unkept)]
+    left_out = {*unpaired["reference"], *unkept}
+    return Pair(workers[0], workers[1], (ours, theirs), parameters, unpaired, left_out)

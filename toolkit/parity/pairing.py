@@ -23,6 +23,7 @@ class Layout:
     parameters: list[str]
     layers: list[str]
     tied: dict[str, str]  # a further name of a tensor: its first name
+    unkept: list[str]  # buffers that the backend is known not to update
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ PHASES = {
     "loss": "forward",
     "buffers": "buffers",
     "gradients": "backward",
+    "layer_gradients": "backward",  # under the float32 rule only
     "update": "optimizer",
 }
 
@@ -129,7 +130,7 @@ def _describe(check: Check) -> str:
         "output": "outputs",
         "eval_output": "outputs in evaluation mode",
     }
-    what = plurals.get(check.quantity, check.quantity)
+    what = plurals.get(check.quantity, check.quantity.replace("_", " "))
     return (
         f"{check.over_tolerance} of {check.tensors} {what} differ, "
         f"worst {check.worst_tensor}: {amount}"
@@ -159,11 +160,12 @@ def judge(
             f"{_describe(noisy[0])}, but here the model magnifies rounding to "
             f"{noisy[0].rounding_noise:.1e}. Raise --batch-size or --input-shape"
         )
-    widest = max(checks, key=lambda check: check.tolerance)
+    sharp = [check for check in checks if rule == "float64" or check.quantity != "gradients"]
+    widest = max(sharp or checks, key=lambda check: check.tolerance)
     if not widest.tolerance <= _WIDEST_TOLERANCE:
         return "inconclusive", (
-            f"nothing differs beyond float32's rounding, but that alone moves the "
-            f"{widest.quantity} by {widest.rounding_noise:.1e}, which would hide a fault"
+            f"the model magnifies float32's rounding to a tolerance of {widest.tolerance:.1e}, "
+            "which would hide a fault. Raise --batch-size or --input-shape"
         )
     if not sensitivity >= _LEAST_SENSITIVITY * checks[0].tolerance:
         return "inconclusive", (
@@ -172,7 +174,7 @@ def judge(
         )
     if steps_done < steps_wanted:
         return "inconclusive", f"stopped after {steps_done} of {steps_wanted} steps"
-    worst = max(checks, key=lambda check: check.error)
+    worst = max(sharp, key=lambda check: check.error)
     return "match", f"largest {rule} error {worst.error:.1e}, tolerance {worst.tolerance:.0e}"
 
 

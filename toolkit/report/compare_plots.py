@@ -20,7 +20,7 @@ _LARGEST = 1e3  # and one of infinity or NaN
 _RED = "#b3261e"
 _MOST_LABELS = 3
 _MARKERS = {"reference": "o", "candidate": "x"}
-_QUANTITY_STYLES = ("kD", "C4o-", "C7v-", "C9s-", "C2^-", "C5P-")
+_QUANTITY_STYLES = ("kD", "C4o-", "C7v-", "C9s-", "C2^-", "C8*", "C5P-")
 
 
 def _by_step(title: str, y_label: str, steps: int) -> Axes:

@@ -84,7 +84,7 @@ def notes(config: CompareConfig, result: CompareResult) -> list[str]:
     if result.float64_error:
         found.append(
             "parity was judged in float32, which misses subtler faults, because a side cannot run "
-            f"in float64. {result.float64_error.partition('. Check --')[0]}"
+            f"in float64. {result.float64_error}"
         )
     found += [
         f"{len(names)} tensors that only the {role} has, such as {names[0]}, were not compared"

@@ -1,5 +1,6 @@
 """Trainers whose steps run compiled: by `torch.compile`, or as OneFlow's `nn.Graph`."""
 
+import gc
 import importlib
 import time
 from collections.abc import Callable
@@ -32,8 +33,8 @@ class CompiledTrainer(Trainer):
         self._counters.clear()
         self._runner = self._adapter.lib.compile(self.model, dynamic=False)
 
-    def forward(self, inputs: Inputs, training: bool) -> list[Any]:
-        outputs = super().forward(inputs, training)
+    def _evaluate(self, inputs: Inputs) -> list[Any]:
+        outputs = super()._evaluate(inputs)
         if not self._counters["stats"]["unique_graphs"]:
             raise RuntimeError("torch.compile compiled nothing. Is TORCHDYNAMO_DISABLE set?")
         return outputs
@@ -55,9 +56,11 @@ class GraphTrainer(Trainer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._graphs: dict[str, Any] = {}
+        # A dying nn.Graph clears a global table of variables, which breaks one that is being
+        # compiled. So those of the last model go now.
+        gc.collect()
 
-    def forward(self, inputs: Inputs, training: bool) -> list[Any]:
-        assert not training, "a graph is not replayed"
+    def _evaluate(self, inputs: Inputs) -> list[Any]:
         self.model.eval()
         graph = self._graph("predict", lambda graph, batch: self._outputs(graph.model, batch))
         return list(graph(self._input(inputs)))
@@ -78,10 +81,18 @@ class GraphTrainer(Trainer):
         return _first_run_extra_s(self.phases(inputs, labels)["graph"], self._adapter.synchronize)
 
     def caveats(self) -> list[str]:
+        counters = (
+            "an nn.Graph never advances BatchNorm's num_batches_tracked, so that was left out"
+        )
         return [
             "the optimizer inside an nn.Graph has no float64 and takes no given gradients, so the "
-            "updates that were compared are those of OneFlow's eager Adam"
+            "updates that were compared are those of OneFlow's eager Adam",
+            *([counters] if self._unkept() else []),
         ]
+
+    def _unkept(self) -> list[str]:
+        # OneFlow's BatchNorm never reads this counter, so nothing else depends on it.
+        return [name for name in self.model.state_dict() if name.endswith("num_batches_tracked")]
 
     def _backpropagate(self, inputs: Inputs, targets: Any) -> tuple[list[Any], Any]:
         def build(graph: Any, batch: Arguments, targets: Any) -> Any:

@@ -1,6 +1,7 @@
 """Counts the MACs of a PyTorch model's forward pass, from the operators that run."""
 
 import importlib
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -133,6 +134,9 @@ def count_macs(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> di
         stack.enter_context(_left_unchanged(torch, model))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(warnings.catch_warnings())
+        # That the hooks also fire for a compiled model's wrapper, which is what we want.
+        warnings.filterwarnings("ignore", "Using `torch.compile.* global hooks")
         stack.enter_context(hooks.register_module_forward_pre_hook(tally.enter))
         stack.enter_context(hooks.register_module_forward_hook(tally.leave))
         model.eval()

@@ -84,6 +84,7 @@ class Trainer:
             "parameters": [name for name, _ in self.model.named_parameters()],
             "layers": [name for name, _ in self.model.named_modules()],
             "tied": {name: owner for name, owner in owners.items() if name != owner},
+            "unkept": self._unkept(),
         }
 
     def adopt_names(self, **naming: Any) -> None:
@@ -144,17 +145,11 @@ class Trainer:
 
     def predict(self, inputs: Inputs) -> Array | list[Array]:
         """Return the output in evaluation mode."""
-        return self._report(self.forward(inputs, training=False))
+        return self._report(self._evaluate(inputs))
 
     def forward(self, inputs: Inputs, training: bool) -> list[Any]:
-        """Return the output's tensors. In training, gradients are cleared and then tracked."""
-        if training:
-            self._set_training_mode()
-            self._optimizer.zero_grad(set_to_none=True)
-            return self._outputs(self._runner, self._input(inputs))
-        self.model.eval()
-        with self._adapter.lib.no_grad():
-            return self._outputs(self._runner, self._input(inputs))
+        """Return the output's tensors from an eager pass, whose layers can be intercepted."""
+        return self._forward(self.model, inputs, training)
 
     def differentiate(self, inputs: Inputs, labels: Array | None) -> dict[str, Any]:
         """Run forward and backward, and return the output and the loss."""
@@ -196,8 +191,25 @@ class Trainer:
         """Return what this mode has left out of the steps so far."""
         return []
 
+    def _unkept(self) -> list[str]:
+        """Return the buffers that this mode is known not to update."""
+        return []
+
+    def _evaluate(self, inputs: Inputs) -> list[Any]:
+        return self._forward(self._runner, inputs, training=False)
+
+    def _forward(self, runner: Any, inputs: Inputs, training: bool) -> list[Any]:
+        """In training, gradients are cleared and then tracked."""
+        if training:
+            self._set_training_mode()
+            self._optimizer.zero_grad(set_to_none=True)
+            return self._outputs(runner, self._input(inputs))
+        self.model.eval()
+        with self._adapter.lib.no_grad():
+            return self._outputs(runner, self._input(inputs))
+
     def _backpropagate(self, inputs: Inputs, targets: Any) -> tuple[list[Any], Any]:
-        outputs = self.forward(inputs, training=True)
+        outputs = self._forward(self._runner, inputs, training=True)
         loss = self._objective(outputs, targets)
         if loss.requires_grad:  # else the host finds that no gradient exists
             loss.backward()

@@ -1,0 +1,9 @@
+embed: table
+layers: blocks
+layers.*.0: blocks.*.fc
+layers.*.1: blocks.*.norm
+scale: gain
+out.weight: kernel
+out.bias: offset
+transposed: out.weight
+only_in_candidate: [one]
