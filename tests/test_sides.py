@@ -1,5 +1,6 @@
 """Compiled and graph sides, other interpreters, several models at once, and the Python API."""
 
+import re
 import subprocess
 import sys
 import sysconfig
@@ -61,24 +62,13 @@ def test_a_fault_that_only_the_compiler_makes_is_put_down_to_it():
         samerun.assert_match(result)
 
 
-def test_a_users_own_pytest_compares_functions_and_makes_no_run(tmp_path):
-    (tmp_path / "test_mine.py").write_text("""
-import sys
-import numpy as np
-import torch
-
-def build():
-    return torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Unflatten(1, (2, 1)))
-
-def test_it():
-    import samerun
-    result = samerun.compare(build, candidate="torch-compile", inputs=np.eye(3), steps=1)
-    samerun.assert_match(result)
-    assert result.cost.macs == 6 and "mlflow" not in sys.modules
-""")
+def test_the_manuals_example_passes_in_a_users_own_pytest_and_makes_no_run(tmp_path):
+    example = re.search("```python(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1]
+    last = "def test_no_mlflow():\n    import sys\n    assert 'mlflow' not in sys.modules\n"
+    (tmp_path / "test_mine.py").write_text(example + last)
     arguments = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    assert "3 passed" in done.stdout, done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["test_mine.py"]
 
 

@@ -40,7 +40,7 @@ def sweep_page(configs: Sequence[CompareConfig], result: SweepResult, outcome: O
         result=result,
         title=title(configs),
         setup=_setup_text(configs),
-        rows=[[*cells, run[:8]] for cells, run in zip(_table(result), runs, strict=True)],
+        rows=[[*cells, run] for cells, run in zip(_table(result), runs, strict=True)],
         remarks=_remarks(result),
     )
 
