@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 
-.PHONY: compare ui test lint setup setup-dev generate pins benchmark
+.PHONY: compare ui test lint setup setup-dev generate pins benchmark image-test
 
 # `mlflow run` would create a new store itself, and crashes if another does so at the same time.
 compare: setup
@@ -20,6 +20,10 @@ ui: setup
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+# Needs a Docker engine. BASE and NETWORK are passed to the build: see docs/image.md.
+image-test: setup-dev
+	$(BIN)/pytest tests/image/check_image.py $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .
@@ -47,4 +51,5 @@ pins: setup
 
 benchmark: setup
 	$(BIN)/python benchmarks/location.py
+	$(BIN)/python benchmarks/provenance.py
 	$(BIN)/python benchmarks/timing.py $(ARGS)

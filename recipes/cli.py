@@ -9,10 +9,14 @@ from typing import Any
 import click
 
 from recipes.compare import compare
+from recipes.diff import diff
 from recipes.doctor import doctor
 from recipes.flops import flops
+from recipes.image import image
 from recipes.launcher import launcher_pid
+from recipes.reproduce import reproduce
 from recipes.ui import ui
+from recipes.upload import upload
 from toolkit import __version__
 from toolkit.errors import SamerunError
 from toolkit.interrupts import Interrupted, interruptible, stop_with_parent
@@ -50,14 +54,15 @@ class _Commands(click.Group):
 @click.group(
     "samerun",
     cls=_Commands,
-    commands=[compare, flops, doctor, ui],
+    commands=[compare, flops, reproduce, diff, upload, image, doctor, ui],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="samerun")
 def main() -> None:
     """Do two implementations agree, and which is faster? The evidence is kept in MLflow.
 
-    Exit codes: 0 it ran, 1 --check failed, 2 bad usage or input, 3 it could not run.
+    Exit codes: 0 it ran, 1 --check failed or a rerun diverged, 2 bad usage or input,
+    3 it could not run.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")

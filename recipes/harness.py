@@ -7,21 +7,27 @@ import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import click
 
 from recipes.launcher import caller_folder, launcher_pid
-from recipes.options import RunOptions, typed_settings
+from recipes.options import RunOptions, located_inputs, typed_settings
 from toolkit import __version__
+from toolkit.backends.pool import watching
 from toolkit.errors import CheckFailed, SamerunError
 from toolkit.interrupts import allow_interrupts, shielded
 from toolkit.outcome import Outcome, Status
+from toolkit.provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Provenance, capture
+from toolkit.provenance.handover import received
+from toolkit.provenance.snapshot import write_zip
+from toolkit.repeats import Repeats
 from toolkit.report.terminal import where_to_look
-from toolkit.tracking.records import Record
-from toolkit.tracking.result_file import RESULT_FILE, result_json
+from toolkit.tracking.delivery import Parcel, deliver
+from toolkit.tracking.records import Record, provenance_tags
+from toolkit.tracking.result_file import RESULT_FILE, as_json_text, result_json
 from toolkit.tracking.runs import Run, open_run
 from toolkit.tracking.status_keeper import keep_status
 from toolkit.tracking.store import Store
@@ -35,7 +41,7 @@ R = TypeVar("R")
 
 
 class Job(Protocol[R]):
-    """Work whose `result` is a dataclass that is valid at any moment."""
+    """Work whose `result` is a dataclass that is valid at any moment, and has `repeats`."""
 
     result: R
 
@@ -53,6 +59,8 @@ class Plan(Generic[R]):
     summary: Callable[[R], list[str]]  # a title, then the two lines that describe the run
     report: Callable[[R, Outcome], str]
     complaint: Callable[[R], str | None]  # why --check fails, if it does
+    failure: Callable[[R], CheckFailed | None] = lambda _: None  # what fails without --check too
+    default_experiment: str | None = None
 
 
 def execute(plan: Plan[R], options: RunOptions) -> None:
@@ -60,35 +68,50 @@ def execute(plan: Plan[R], options: RunOptions) -> None:
     context, store = click.get_current_context(), Store.locate(caller_folder())
 
     def start(recipe: str) -> Run:
-        run = open_run(store, recipe, options.experiment, options.run_name, plan.default_name)
+        run = open_run(
+            store,
+            recipe,
+            options.experiment,
+            options.run_name,
+            plan.default_name,
+            plan.default_experiment,
+        )
         context.meta[_PARENT] = run
         return run
 
     attempt = _Attempt(plan)
-    complaint = None
+    failure = None
     try:
         attempt.perform(start, typed_settings())
-        complaint = plan.complaint(attempt.job.result) if options.check else None
+        failure = plan.failure(attempt.job.result)
+        if not failure and options.check and (complaint := plan.complaint(attempt.job.result)):
+            failure = CheckFailed(f"--check failed: {complaint}.")
     finally:
         with shielded():
             if attempt.run and attempt.outcome:
                 _show(attempt, attempt.run, attempt.outcome, options.as_json)
                 status = attempt.outcome.status
-                if (status == "KILLED" or complaint) and launcher_pid() == os.getppid():
+                overruled = (status == "KILLED" or failure) and launcher_pid() == os.getppid()
+                if overruled and attempt.is_stored and not received():
                     keep_status(store, attempt.run.id, status, os.getppid())
-    if complaint:
-        raise CheckFailed(f"--check failed: {complaint}.")
+    if failure:
+        raise failure
+
+
+def open_child(recipe: str, name: str) -> Run:
+    """From within a job, start a run under the job's."""
+    parent: Run = click.get_current_context().meta[_PARENT]
+    return parent.open_child(recipe, name)
 
 
 def execute_child(
     plan: Plan[R], settings: Mapping[str, str]
 ) -> tuple[Outcome | None, R, Exception | None]:
     """From within a job, do other work as a run under the job's. A failure is returned."""
-    parent: Run = click.get_current_context().meta[_PARENT]
     attempt = _Attempt(plan)
     try:
         attempt.perform(
-            lambda recipe: parent.open_child(recipe, plan.default_name),
+            lambda recipe: open_child(recipe, plan.default_name),
             {**typed_settings(), **settings},
         )
     except Exception as failure:
@@ -101,7 +124,7 @@ def execute_child(
 
 
 class _Attempt(Generic[R]):
-    """One job and its run. `outcome` and `document` are set once the run has been stored."""
+    """One job and its run. `outcome` and `document` are set once the job has ended."""
 
     def __init__(self, plan: Plan[R]) -> None:
         self.plan = plan
@@ -110,55 +133,74 @@ class _Attempt(Generic[R]):
         self.run: Run | None = None
         self.outcome: Outcome | None = None
         self.document = ""
+        self.is_stored = False
+        self._provenance: Provenance | None = None
 
     def perform(self, start: Callable[[str], Run], settings: Mapping[str, str]) -> None:
         recipe = str(click.get_current_context().command.name)
         status: Status = "FINISHED"
         error = None
-        try:
-            with shielded():
-                self.run = start(recipe)
-                self.run.log_options(settings)
-            allow_interrupts()
-            self.job.run()
-        except KeyboardInterrupt as interrupt:
-            status, error = "KILLED", f"Stopped by {interrupt}."
-            raise
-        except BaseException as failure:
-            status, error = "FAILED", str(failure) or type(failure).__name__
-            raise
-        finally:
-            with shielded():
-                if self.run:
-                    self._store(self.run, Outcome(recipe, self.run.id, status, error, __version__))
-                shutil.rmtree(self._folder, ignore_errors=True)
+        with watching() as workers:
+            try:
+                with shielded():
+                    self.run = start(recipe)
+                    self.run.log_options(settings)
+                allow_interrupts()
+                self._capture(settings)
+                self.job.run()
+            except KeyboardInterrupt as interrupt:
+                status, error = "KILLED", f"Stopped by {interrupt}."
+                raise
+            except BaseException as failure:
+                status, error = "FAILED", str(failure) or type(failure).__name__
+                raise
+            finally:
+                with shielded():
+                    if self.run:
+                        outcome = Outcome(recipe, self.run.id, status, error, __version__)
+                        self._store(self.run, outcome, workers)
+                    shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _store(self, run: Run, outcome: Outcome) -> None:
+    def _capture(self, settings: Mapping[str, str]) -> None:
+        """Keep the source and the inputs' digests now, before anybody can edit them."""
+        # A child run names only some of the command's files.
+        files = {
+            n: p for n, p in located_inputs().items() if any(n in s for s in settings.values())
+        }
+        repeats = getattr(self.job.result, "repeats", Repeats())
+        self._provenance, snapshot = capture(settings, files, caller_folder(), repeats)
+        write_zip(snapshot.files, self._folder / SOURCE_FILE)
+
+    def _store(self, run: Run, outcome: Outcome, workers: dict[str, Any]) -> None:
         plan, result, folder = self.plan, self.job.result, self._folder
         try:
             self.document = result_json(outcome, {"config": plan.config}, result)
             (folder / RESULT_FILE).write_text(self.document)
             (folder / REPORT_FILE).write_text(plan.report(result, outcome), "utf-8", "replace")
             record = plan.record(result)
+            if self._provenance:
+                provenance = replace(self._provenance, workers=workers)
+                (folder / PROVENANCE_FILE).write_text(as_json_text(provenance))
+                record.tags |= provenance_tags(provenance)
             ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
             record.description = [*ending, *plan.summary(result)[:3]]
-            run.log_folder(folder)
-            run.log(record)
-            run.log_children(record.children, outcome.status)
-            run.end(outcome.status)
         except Exception as failure:
             with suppress(SamerunError):
                 run.end("FAILED")
-            if not isinstance(failure, (SamerunError, OSError)):
+            if not isinstance(failure, OSError):
                 raise
             raise SamerunError(f"{failure}\nWhat was measured is kept in {folder}.") from failure
         self.outcome = outcome
+        deliver(
+            run, Parcel(run.id, str(run.store), outcome.status, record), folder, caller_folder()
+        )
+        self.is_stored = True
 
 
 def _show(attempt: _Attempt[R], run: Run, outcome: Outcome, as_json: bool) -> None:
     link = run.store.link(run.experiment_id, run.id)
     places = where_to_look(outcome, link, run.store.is_server, run.artifact_uri, REPORT_FILE)
     summary = attempt.plan.summary(attempt.job.result)
-    click.echo("\n".join(["", *summary, "", *places]), err=as_json)
+    click.echo("\n".join(["", *summary, "", *(places if attempt.is_stored else [])]), err=as_json)
     if as_json:
         click.echo(attempt.document, nl=False)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import psutil
 
+from toolkit.provenance.handover import received
+
 PID_VARIABLE = "SAMERUN_LAUNCHER_PID"  # set by the commands of MLproject
 
 
@@ -16,6 +18,8 @@ def launcher_pid() -> int | None:
 
 def caller_folder() -> Path:
     """Return the folder in which the user typed the command."""
+    if rerun := received():
+        return Path(rerun.folder)
     if pid := launcher_pid():
         with suppress(psutil.Error):
             return Path(psutil.Process(pid).cwd())
@@ -24,6 +28,8 @@ def caller_folder() -> Path:
 
 def locate(name: str, *also: Path) -> Path:
     """Find a user's file: in the caller's folder, then in the project's, then in `also`."""
+    if (rerun := received()) and name in rerun.files:
+        return Path(rerun.files[name])
     relative = os.path.expanduser(name)  # noqa: PTH111 - Path's raises for an unknown user
     paths = [folder / relative for folder in (caller_folder(), Path.cwd(), *also)]
     return next(filter(os.path.exists, paths), paths[0])

@@ -1,6 +1,7 @@
 """Options that work alike as flags, in a --config file and as `mlflow run -P` parameters."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from toolkit import defaults
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TYPED = "samerun.typed"
+_LOCATED = "samerun.located"
 _CONFIG = "samerun.config"
 
 
@@ -39,8 +41,16 @@ def typed_settings() -> dict[str, str]:
 
 def locate_input(name: str) -> Path:
     """Find a file that an option names. It may also lie beside the --config file."""
-    config = click.get_current_context().meta.get(_CONFIG)
-    return locate(name, *([config.parent] if config else []))
+    meta = click.get_current_context().meta
+    path = locate(name, *([meta[_CONFIG].parent] if _CONFIG in meta else []))
+    if os.path.exists(path):  # noqa: PTH110 - Path's raises for a long name
+        meta.setdefault(_LOCATED, {})[name] = path
+    return path
+
+
+def located_inputs() -> dict[str, Path]:
+    """Return the files that `locate_input` has found, for the run's provenance."""
+    return dict(click.get_current_context().meta.get(_LOCATED, {}))
 
 
 class Recipe(click.Command):
@@ -88,7 +98,7 @@ class RunOptions:
 
 
 def run_options(command: F) -> F:
-    """Add the options that every recipe has."""
+    """Add the options of a recipe that starts workers."""
     options = [
         setting(
             "--device",
@@ -117,6 +127,13 @@ def run_options(command: F) -> F:
             default=defaults.TIMEOUT_S,
             help="How long a worker may take for one request before it counts as hung.",
         ),
+    ]
+    return _with(options, output_options(command))
+
+
+def output_options(command: F) -> F:
+    """Add the options that every recipe has."""
+    options = [
         click.option("--experiment", metavar="NAME", help="MLflow experiment, made if it is new."),
         click.option("--run-name", metavar="NAME", help="Name of the MLflow run."),
         click.option(
@@ -132,6 +149,10 @@ def run_options(command: F) -> F:
         ),
         click.option("--json", "as_json", is_flag=True, help="Print result.json and nothing else."),
     ]
+    return _with(options, command)
+
+
+def _with(options: Sequence[Callable[[F], F]], command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return command

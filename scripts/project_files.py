@@ -16,10 +16,14 @@ HEADER = "# Written by `make generate`. Do not edit.\n"
 
 def entry_point(recipe: Recipe) -> dict[str, object]:
     settings = [param for param in recipe.params if isinstance(param, Setting)]
-    flags = " ".join(f"{setting.opts[0]}={{{setting.name}}}" for setting in settings)
+    required = [param.name for param in recipe.params if isinstance(param, click.Argument)]
+    flags = " ".join(
+        [*(f"{{{name}}}" for name in required), *(f"{s.opts[0]}={{{s.name}}}" for s in settings)]
+    )
+    optional = {s.name: {"type": "string", "default": str(s.default)} for s in settings}
     return {
         # All strings: Click does the checking, and a `path` would be rewritten.
-        "parameters": {s.name: {"type": "string", "default": str(s.default)} for s in settings},
+        "parameters": {name: {"type": "string"} for name in required} | optional,
         "command": f"{PID_VARIABLE}=$PPID exec python -m recipes {recipe.name} {flags}",
     }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +53,7 @@ def start(folder, program, *arguments, **variables):
         [BIN / program, *map(str, arguments)],
         cwd=folder,
         env=environment,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -69,6 +71,19 @@ def finish(process):
 
 def samerun(folder, *arguments, **variables):
     return finish(start(folder, "samerun", *arguments, **variables))
+
+
+def git(folder, *commands):
+    for command in commands:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        subprocess.run(
+            ["git", *identity, *command.split()], cwd=folder, check=True, capture_output=True
+        )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def read_until(stream, text):

@@ -27,7 +27,9 @@ def parse(*arguments):
     return compare.make_context("compare", list(arguments)).params
 
 
-@pytest.mark.parametrize("command", [[], ["compare"], ["flops"], ["doctor"], ["ui"]])
+@pytest.mark.parametrize(
+    "command", [[], ["compare"], ["flops"], ["reproduce"], ["image", "run"], ["doctor"], ["ui"]]
+)
 def test_help_imports_no_framework_and_no_mlflow(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "recipes", *command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)

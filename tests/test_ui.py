@@ -1,12 +1,11 @@
 """`samerun ui` and `samerun doctor`, and a run that is logged through a real server."""
 
-import socket
-
 import psutil
 from support import (
     Stored,
     finish,
     flags,
+    free_port,
     read_until,
     samerun,
     start,
@@ -16,11 +15,6 @@ from support import (
 )
 
 from toolkit.tracking.store import Store
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_the_server_binds_loopback_takes_a_run_and_ends_with_the_command(tmp_path, monkeypatch):

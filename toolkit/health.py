@@ -68,8 +68,9 @@ def _start(spec: WorkerSpec, remedy: str) -> Finding:
 def _oneflow(spec: WorkerSpec) -> Finding:
     if reason := oneflow_env.unsupported_reason():
         return Finding("absent", "oneflow", reason)
-    place = oneflow_env.folder()
-    if oneflow_env.built_python():
+    environment = oneflow_env.environment()
+    place = environment.folder
+    if environment.built_python():
         return _start(spec, f"Delete {place}, then run `samerun doctor --build`.")
     parent = next(parent for parent in place.parents if os.path.exists(parent))  # noqa: PTH110
     if not _writable(parent) or shutil.disk_usage(parent).free < oneflow_env.SIZE_GB * 1e9:
@@ -79,7 +80,7 @@ def _oneflow(spec: WorkerSpec) -> Finding:
         return Finding("broken", "oneflow", detail, "Set SAMERUN_CACHE_DIR to one that is.")
     remedy = "The first run builds it, or `samerun doctor --build` does."
     if not find_python(oneflow_env.PYTHON_VERSION):
-        remedy += f" uv will try to download its Python. If it cannot: {oneflow_env.PYTHON_REMEDY}"
+        remedy += f" uv will try to download its Python. If it cannot: {environment.python_remedy}"
     return Finding(
         "absent", "oneflow", f"not built yet ({oneflow_env.SIZE_GB} GB in {place})", remedy
     )

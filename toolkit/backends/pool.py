@@ -11,6 +11,18 @@ import psutil
 from toolkit.backends.process import Worker, WorkerSpec
 from toolkit.errors import InputError, WorkerError
 
+_watchers: list[dict[str, dict[str, Any]]] = []
+
+
+@contextmanager
+def watching() -> Iterator[dict[str, dict[str, Any]]]:
+    """Yield a dict that gains a description of each role's worker in the block."""
+    _watchers.append({})
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
+
 
 @contextmanager
 def running(specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[Worker]]:
@@ -32,6 +44,8 @@ def running(specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[W
                 raise WorkerError(f"{error}\n{remedy}") from error
         for worker in workers:
             worker.info["gpu"] = worker.call("use_device", device=device)
+            for seen in _watchers:
+                seen[worker.spec.role] = worker.info
         yield workers
 
 

@@ -25,7 +25,13 @@ from toolkit.parity.float32 import Float32Test
 from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import Pair, build_pair
 from toolkit.parity.precision import train_freely
-from toolkit.parity.weights import make_start, read_weights, save_checkpoint, start_from
+from toolkit.parity.weights import (
+    make_start,
+    read_weights,
+    save_checkpoint,
+    start_from,
+    state_digest,
+)
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +158,7 @@ class Comparison:
         else:
             self._start = make_start(pair, config.batches)
         save_checkpoint(self._start, self._folder / CHECKPOINT, str(config.model), config.seed)
-        self._note(checkpoint=CHECKPOINT)
+        self._note(checkpoint=CHECKPOINT, start_sha256=state_digest(self._start))
         pair.load(self._start)
 
     def _check_parity(self, test: Float64Test) -> None:

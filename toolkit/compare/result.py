@@ -1,6 +1,7 @@
 """What a comparison found. Its fields are the keys of result.json: see docs/formats.md."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from toolkit.backends.devices import DeviceChoice
 from toolkit.measure.counts import Count
@@ -9,6 +10,7 @@ from toolkit.measure.memory import Memory
 from toolkit.measure.speed import Speed
 from toolkit.parity.precision import Precision
 from toolkit.parity.verdict import Parity
+from toolkit.repeats import Repeats
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,37 @@ class CompareResult:
     cost: Cost | None = None  # of one sample, by our own counter
     cost_side: str | None = None
     cost_error: str | None = None
+    start_sha256: str | None = None  # of the starting weights
+
+    repeats: ClassVar = Repeats(
+        context=(
+            "device",
+            "sides",
+            "checkpoint",
+            "memory",
+            "caveats",
+            "float64_error",
+            "cost_error",
+            "counts",
+            "parity.reason",
+            "parity.location_error",
+            "parity.faults.*.cause",
+        ),
+        rounding=(
+            "start_sha256",
+            "parity.checks",
+            "parity.layers",
+            "parity.largest_error",
+            "parity.tolerance",
+            "parity.faults.*.error",
+            *(
+                f"parity.steps.*.{name}"
+                for name in ("loss_difference", "output_largest", "output_mean", "output_relative")
+            ),
+            # Adam makes float32's rounding grow chaotically.
+            "precision.steps",
+            "precision.reference_errors",
+            "precision.candidate_errors",
+        ),
+        times=("speed",),
+    )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from toolkit.compare.config import CompareConfig
 from toolkit.compare.result import CompareResult
@@ -10,6 +11,7 @@ from toolkit.errors import InputError, SamerunError
 from toolkit.measure.ratios import SpeedVerdict
 from toolkit.outcome import Outcome, Status
 from toolkit.parity.verdict import Fault, Verdict
+from toolkit.repeats import Repeats
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class Row:
     speed: SpeedBrief = field(default_factory=SpeedBrief)
     flops: int | None = None  # of one sample
     params: int | None = None
+    losses: tuple[tuple[float, float], ...] = ()  # of both sides, by step of the parity test
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,22 @@ class SweepResult:
 
     parity: ParityBrief
     models: tuple[Row, ...]
+
+    repeats: ClassVar = Repeats(
+        context=(
+            "parity.faults",
+            *(
+                f"models.*.{key}"
+                for key in ("run_id", "error", "parity.reason", "parity.faults.*.cause")
+            ),
+        ),
+        rounding=(
+            "parity.largest_error",
+            "models.*.parity.largest_error",
+            "models.*.parity.faults.*.error",
+        ),
+        times=("models.*.speed",),
+    )
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "SweepResult":
@@ -103,6 +122,7 @@ def _filled(
         error=str(failure) if failure else None,
         parity=ParityBrief(parity.verdict, parity.reason, parity.largest_error, parity.faults),
         speed=SpeedBrief(speed.verdict, speed.ratio, speed.interval),
+        losses=tuple((step.reference_loss, step.candidate_loss) for step in parity.steps),
         flops=result.cost.flops if result.cost else None,
         params=result.sides["reference"].params if result.sides else None,
     )

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 from toolkit.backends.devices import DeviceChoice, choose_device
 from toolkit.backends.pool import running
@@ -14,6 +15,7 @@ from toolkit.measure.flops import KindCost, ModuleCost, Uncounted, summarise_cos
 from toolkit.parity.batches import Batches, Stream
 from toolkit.parity.input_files import RealInputs
 from toolkit.parity.zoo import ModelSource
+from toolkit.repeats import Repeats
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,8 @@ class FlopsResult:
     kinds: tuple[KindCost, ...] = ()
     modules: tuple[ModuleCost, ...] = ()
     counts: tuple[Count, ...] = ()
+
+    repeats: ClassVar = Repeats(context=("device", "counts"))
 
 
 class Counting:

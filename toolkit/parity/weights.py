@@ -1,5 +1,6 @@
 """Starting weights, the user's or ones on which a fault can show, and their checkpoint."""
 
+import hashlib
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -103,6 +104,15 @@ def _reference_state(pair: Pair) -> Tensors:
         for tensors in pair.read_reference("state", list(pair.shapes))
         for name, values in tensors.items()
     }
+
+
+def state_digest(state: Tensors) -> str:
+    """Return the SHA-256 of the names and values. A safetensors file's own bytes are not stable."""
+    digest = hashlib.sha256()
+    for name, values in state.items():
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
 
 
 def save_checkpoint(state: Tensors, path: Path, model: str, seed: int) -> None:

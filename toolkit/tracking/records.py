@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from toolkit.provenance.capture import Provenance
+
 
 @dataclass
 class Record:
@@ -18,6 +20,14 @@ class Record:
         """Add a metric. One that was not measured is left out, never logged as 0."""
         if value is not None:
             self.metrics.append((key, value, step))
+
+
+def provenance_tags(provenance: Provenance) -> dict[str, str]:
+    """Return what is worth filtering runs by."""
+    tags = {"samerun.host": provenance.host}
+    for label, checkout in provenance.source.git.items():
+        tags[f"git.{label}"] = (checkout.commit or "no commit") + " with changes" * checkout.dirty
+    return tags | ({"samerun.image": provenance.image} if provenance.image else {})
 
 
 def as_markdown(lines: list[str]) -> str:

@@ -31,4 +31,8 @@ def result_json(*parts: object) -> str:
     for part in map(plain, parts):
         assert isinstance(part, dict)
         document |= part
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+    return as_json_text(document)
+
+
+def as_json_text(value: object) -> str:
+    return json.dumps(plain(value), indent=1, allow_nan=False) + "\n"

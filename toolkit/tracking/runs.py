@@ -1,6 +1,5 @@
 """The life cycle of a run, whether `mlflow run` made it or we do."""
 
-import getpass
 import math
 import os
 import shlex
@@ -15,8 +14,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils import name_utils
 
 from toolkit import __version__
-from toolkit.errors import InputError
+from toolkit.errors import InputError, SamerunError
 from toolkit.outcome import Status
+from toolkit.provenance.machine import user_name
 from toolkit.tracking.records import Record, as_markdown
 from toolkit.tracking.store import Store
 
@@ -49,9 +49,9 @@ class Run:
             )
         self.log(Record(params=params))
 
-    def log(self, record: Record) -> None:
+    def log(self, record: Record, at_ms: int | None = None) -> None:
         """Write a record, less its children, in as few requests as the store allows."""
-        now_ms = int(1000 * time.time())
+        now_ms = at_ms or int(1000 * time.time())
         # The store would turn an infinity into 1.8e308.
         metrics = [
             Metric(k, v if math.isfinite(v) else math.nan, now_ms, s) for k, v, s in record.metrics
@@ -70,11 +70,20 @@ class Run:
             )
         self._params |= params
 
-    def log_children(self, children: Mapping[str, Record], status: Status) -> None:
+    def log_children(self, children: Mapping[str, Record], status: Status, at_ms: int) -> None:
+        """Write each child, into the run that an attempt before may have started for it."""
+        if not children:
+            return
+        with self.store.reporting_failure():
+            query = f"tags.`mlflow.parentRunId` = '{self.id}'"
+            found = self._client.search_runs([self.experiment_id], query)
+            begun = {
+                run.info.run_name: Run(self.store, self._client, run.info.run_id) for run in found
+            }
         for name, record in children.items():
-            child = self._child(name, self._started_ms, {})
-            child.log(record)
-            child.end(status)
+            child = begun.get(name) or self._child(name, self._started_ms, {})
+            child.log(record, at_ms)
+            child.end(status, at_ms)
 
     def open_child(self, recipe: str, name: str) -> "Run":
         """Start a run of a recipe under this one."""
@@ -90,13 +99,24 @@ class Run:
         with self.store.reporting_failure():
             self._client.log_artifacts(self.id, str(folder))
 
-    def end(self, status: Status) -> None:
+    def end(self, status: Status, at_ms: int | None = None) -> None:
         with self.store.reporting_failure():
-            self._client.set_terminated(self.id, status)
+            self._client.set_terminated(self.id, status, at_ms)
+
+    def fail_if_running(self) -> None:
+        """End a run that another process was to end, if the store can be reached."""
+        with suppress(SamerunError), self.store.reporting_failure():
+            if self._client.get_run(self.id).info.status == "RUNNING":
+                self.end("FAILED")
 
 
 def open_run(
-    store: Store, recipe: str, experiment: str | None, name: str | None, default_name: str
+    store: Store,
+    recipe: str,
+    experiment: str | None,
+    name: str | None,
+    default_name: str,
+    default_experiment: str | None = None,
 ) -> Run:
     """Take over the run that MLFLOW_RUN_ID names, or start one."""
     client = store.connect()
@@ -113,7 +133,7 @@ def open_run(
             if name or _is_generated(run.name):
                 tags["mlflow.runName"] = name or default_name
         else:
-            home = _experiment(client, experiment)
+            home = find_experiment(client, experiment or default_experiment)
             origin = {**_user_tag(), "mlflow.source.name": f"samerun {recipe}"}
             created = client.create_run(home.experiment_id, None, origin, name or default_name)
             run = Run(store, client, created.info.run_id)
@@ -126,7 +146,8 @@ def open_run(
     return run
 
 
-def _experiment(client: MlflowClient, name: str | None) -> Experiment:
+def find_experiment(client: MlflowClient, name: str | None) -> Experiment:
+    """Return the experiment of that name, made if it is new, or else the default one."""
     name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
     if not name:
         found = client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID") or "0")
@@ -152,10 +173,7 @@ def _recipe_tags(recipe: str) -> dict[str, str]:
 
 
 def _user_tag() -> dict[str, str]:
-    try:
-        return {"mlflow.user": getpass.getuser()}
-    except (KeyError, OSError):  # a container's uid need not have a name
-        return {}
+    return {"mlflow.user": name} if (name := user_name()) else {}
 
 
 def _is_generated(name: str) -> bool:

@@ -47,6 +47,11 @@ class Store:
         file = (folder / unquote(path)).absolute()
         return cls(_sqlite_uri(file) + mark + query, file)
 
+    @classmethod
+    def named(cls, text: str) -> Self:
+        """Return the store whose `str` this is."""
+        return cls(_sqlite_uri(Path(text)), Path(text)) if text.startswith("/") else cls(text, None)
+
     def __str__(self) -> str:
         return str(self.file or _without_credentials(self.uri))
 

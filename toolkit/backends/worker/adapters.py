@@ -1,12 +1,15 @@
 """What differs between the frameworks. All other worker code is written once, over `lib`."""
 
 import importlib
+import os
 import platform
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
+from .packages import installed_packages
 from .wire import Array, Inputs, map_inputs
 
 
@@ -19,6 +22,7 @@ class Adapter(ABC):
     def __init__(self, threads: int) -> None:
         self.lib: Any = importlib.import_module(self.module)
         self.lib.set_num_threads(threads)
+        self.threads = threads
         self.device = "cpu"
 
     @abstractmethod
@@ -32,7 +36,14 @@ class Adapter(ABC):
             "python": platform.python_version(),
             "numpy": np.__version__,
             "sees_cuda": bool(self.lib.cuda.is_available()),
+            "executable": sys.executable,
+            "packages": installed_packages(),
+            "numerics": self.numerics(),
         }
+
+    @abstractmethod
+    def numerics(self) -> dict[str, Any]:
+        """Return the settings in force that bear on rounding and on repeatability."""
 
     def use_device(self, device: str) -> str | None:
         """Switch device, prove it with real operators, and return the GPU's name if it is one."""
@@ -71,6 +82,16 @@ class TorchAdapter(Adapter):
         self.lib.backends.cudnn.allow_tf32 = False
         self.lib.backends.cudnn.benchmark = False
 
+    def numerics(self) -> dict[str, Any]:
+        backends = self.lib.backends
+        return {
+            "threads": self.lib.get_num_threads(),
+            "tf32": backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32,
+            "cudnn_benchmark": backends.cudnn.benchmark,
+            "deterministic_algorithms": self.lib.are_deterministic_algorithms_enabled(),
+            "cpu_capability": backends.cpu.get_cpu_capability(),
+        }
+
     def synchronize(self) -> None:
         if self.device == "cuda":
             self.lib.cuda.synchronize()
@@ -80,6 +101,12 @@ class OneFlowAdapter(Adapter):
     # OneFlow reads its TF32 setting from the environment: see the backend's entry in the registry.
     module = "oneflow"
     zoo_module = "flowvision"
+
+    def numerics(self) -> dict[str, Any]:
+        return {
+            "threads": self.threads,  # it cannot be asked
+            "tf32": os.environ.get("ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION") != "0",
+        }
 
     def synchronize(self) -> None:
         # Eager operators are asynchronous on the CPU too, and cuda.synchronize() ignores those.

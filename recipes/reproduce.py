@@ -1,0 +1,99 @@
+"""`samerun reproduce`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from recipes.launcher import caller_folder
+from recipes.options import Recipe, RunOptions, output_options, setting
+from recipes.types import OrAuto
+from toolkit.errors import CheckFailed, InputError
+
+
+@click.command(cls=Recipe)
+@click.argument("run_id")
+@click.option("--current-code", is_flag=True, help="Use today's code, as a regression check.")
+@click.option("--rebuild-env", is_flag=True, help="First install the recorded packages.")
+@click.option("--in-image", is_flag=True, help="Rerun in the Docker image that the run was in.")
+@click.option(
+    "--yes", is_flag=True, help="Do not ask before running another user's or host's code."
+)
+@setting(
+    "--device",
+    type=click.Choice(["recorded", "auto", "cpu", "cuda"]),
+    default="recorded",
+    help="Instead of the run's own option.",
+)
+@setting(
+    "--threads",
+    type=OrAuto(click.IntRange(1, 1024), "recorded"),
+    metavar="N|recorded",
+    default="recorded",
+    help="Instead of the number that the run had.",
+)
+@output_options
+def reproduce(run_id: str, **options: Any) -> None:
+    """Run a stored run again from its recorded source, and tell whether it came out the same.
+
+    The verdict is identical, close or diverged. The last exits 1, and with --check so does close.
+    """
+    from recipes.harness import Plan, execute, open_child
+    from toolkit.report import rerun_report
+    from toolkit.rerun import containers, staging
+    from toolkit.rerun.explanation import Explanation
+    from toolkit.rerun.reproduction import ReproduceConfig, Reproduction
+    from toolkit.tracking.records import Record
+    from toolkit.tracking.store import Store
+    from toolkit.tracking.stored import read_run
+
+    run, caller = RunOptions.pop(options), caller_folder()
+    original = read_run(Store.locate(caller), run_id)
+    staging.require_reproducible(original)
+    if options["in_image"]:
+        if options["rebuild_env"] or not original.provenance["image"]:
+            raise InputError(
+                "--in-image needs a run from `samerun image run`, and no --rebuild-env."
+            )
+        containers.find_image(original.provenance["image"])
+    if not options["yes"] and (origin := staging.foreign_origin(original)):
+        _confirm(f"Run {original.id} is by {origin}, and its code would run here with your rights.")
+    chosen = {name: options[name] for name in ("device", "threads")}
+    config = ReproduceConfig(
+        original,
+        options["current_code"],
+        options["rebuild_env"],
+        options["in_image"],
+        {name: str(value) for name, value in chosen.items() if value not in (None, "recorded")},
+        staging.find_files(original, caller, options["current_code"]),
+        caller,
+    )
+    title = f"reproduce {original.name}"
+
+    def record(result: Explanation) -> Record:
+        flags = {name: str(options[name]) for name in ("current_code", "rebuild_env", "in_image")}
+        tags = {"samerun.reproduces": original.id, "reproduce.verdict": result.verdict or "none"}
+        return Record(params={"run_id": original.id, **flags}, tags=tags)
+
+    def failure(result: Explanation) -> CheckFailed | None:
+        return CheckFailed("the rerun diverged.") if result.verdict == "diverged" else None
+
+    plan = Plan(
+        default_name=title,
+        config=config,
+        job=lambda _: Reproduction(config, open_child),
+        record=record,
+        summary=partial(rerun_report.summary_lines, title),
+        report=partial(rerun_report.rerun_page, title),
+        complaint=rerun_report.complaint,
+        failure=failure,
+        default_experiment=original.experiment,
+    )
+    execute(plan, run)
+
+
+def _confirm(warning: str) -> None:
+    try:
+        click.confirm(f"{warning} Go on?", abort=True, err=True)
+    except click.Abort:
+        raise InputError("Nothing was run. If you trust that run, add --yes.") from None

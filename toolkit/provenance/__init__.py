@@ -1,0 +1,1 @@
+"""What a run needs in order to be run again: its source, inputs, packages and machine."""

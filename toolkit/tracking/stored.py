@@ -1,0 +1,78 @@
+"""Reads what a run has stored."""
+
+import json
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from toolkit.errors import InputError, SamerunError
+from toolkit.provenance.capture import PROVENANCE_FILE, PROVENANCE_VERSION, SOURCE_FILE
+from toolkit.provenance.snapshot import read_zip
+from toolkit.tracking.result_file import RESULT_FILE, SCHEMA_VERSION
+from toolkit.tracking.store import Store
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """`provenance` and `source` are empty for a run of a release that recorded none."""
+
+    id: str
+    name: str
+    experiment: str
+    result: dict[str, Any] = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False)
+    source: dict[str, bytes] = field(repr=False)
+
+
+def read_run(store: Store, run_id: str) -> StoredRun:
+    if store.is_new:
+        raise InputError(
+            f"There is no store at {store}. Change to the folder where the run was made, or set "
+            "MLFLOW_TRACKING_URI."
+        )
+    client = store.connect()
+    with store.reporting_failure(), tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+        try:
+            run = client.get_run(run_id.strip())
+        except MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                raise
+            raise InputError(
+                f"The store {store} has no run {run_id!r}. Give its whole id."
+            ) from None
+        run_id = run.info.run_id
+        present = {artifact.path for artifact in client.list_artifacts(run_id)}
+        if RESULT_FILE not in present:
+            parent = run.data.tags.get("mlflow.parentRunId")
+            hint = f"Try its parent, {parent}." if parent else f"Its status is {run.info.status}."
+            raise InputError(f"Run {run_id} has no {RESULT_FILE}. {hint}")
+        files = {
+            name: Path(client.download_artifacts(run_id, name, folder))
+            for name in present & {RESULT_FILE, PROVENANCE_FILE, SOURCE_FILE}
+        }
+        return StoredRun(
+            run_id,
+            run.info.run_name,
+            client.get_experiment(run.info.experiment_id).name,
+            _document(files[RESULT_FILE], "schema_version", SCHEMA_VERSION),
+            _document(files.get(PROVENANCE_FILE), "provenance_version", PROVENANCE_VERSION),
+            read_zip(files[SOURCE_FILE]) if SOURCE_FILE in files else {},
+        )
+
+
+def _document(path: Path | None, version_key: str, newest: int) -> dict[str, Any]:
+    if path is None:
+        return {}
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = content[version_key] > newest
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise SamerunError(f"The run's {path.name} is damaged, or not samerun's.") from error
+    if is_newer:
+        raise SamerunError(
+            f"The run's {path.name} was written by a newer samerun. Upgrade to read it."
+        )
+    return content
