@@ -49,6 +49,8 @@ def test_a_repository_is_taken_as_it_stands_less_data_secrets_and_what_git_ignor
             "conf/deploy.json": KEY,
             "labels.json": " " * 70_000,
             "batch.npy": "abc",
+            "last.json": '{\n "schema_version": 1,\n "recipe": "compare"}',
+            "this.json": "",
         },
     )
     provenance, files, left = taken(tmp_path, "models/net.py", "batch.npy")
@@ -63,6 +65,8 @@ def test_a_repository_is_taken_as_it_stands_less_data_secrets_and_what_git_ignor
         "conf/deploy.json": "likely a secret",
         "labels.json": "too large a file",
         "batch.npy": "not source",
+        "last.json": "not source",
+        "this.json": "not source",
         ".gitignore": "not source",
         "gone.py": "a link, or deleted",
         "link.py": "a link, or deleted",

@@ -1,5 +1,6 @@
 """The source of a run as it ran: gathered within limits, zipped, and unpacked safely."""
 
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -18,7 +19,9 @@ _MOST_SETTINGS_BYTES = 64 * 1024  # a larger table or text is data
 
 _CODE = (".py", ".pyi", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".sh")
 _SETTINGS = (".cfg", ".ini", ".json", ".toml", ".yaml", ".yml")
-_OWN_DATA = (".html", ".txt", ".typed")
+_OWN_DATA = (".html", ".js", ".txt", ".typed")
+# What `--json > FILE` leaves in the user's folder. The file is empty while its run lasts.
+_RESULT = re.compile(rb'\Z|\{\s*"schema_version": \d+,\s*"recipe"')
 
 Files = Mapping[str, bytes]  # by "LABEL/relative/name"
 
@@ -83,6 +86,8 @@ def _content(tree: Tree, name: str, room: int) -> bytes | str:
         content = path.read_bytes()
     except OSError:
         return "unreadable"
+    if not (needed or is_code) and _RESULT.match(content):
+        return "not source"
     if not name.isprintable():  # a zip cannot hold every name that a disk can
         return "an unprintable name"
     return "likely a secret" if secrets.holds_private_key(content) else content
