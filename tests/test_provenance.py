@@ -76,6 +76,23 @@ def test_a_repository_is_taken_as_it_stands_less_data_secrets_and_what_git_ignor
     assert provenance.source.masked == ["project/models/net.py"]
 
 
+@pytest.mark.parametrize(
+    ("text", "is_followed"),
+    [
+        ("\ufeffimport os, parts.a as a\r\n", True),
+        ("from parts import (\n    b,  # first\n    a as c,\n)", True),
+        ("from parts import b, \\\n    a", True),
+        ("try: import parts.a\nexcept ImportError: pass", True),
+        ("def build():\n\tx = 1; from .parts.a import *", True),
+        ("# import parts.a", False),
+        ("print('we import parts.a')", False),
+    ],
+)
+def test_imports_are_followed_however_they_are_written(tmp_path, text, is_followed):
+    write(tmp_path, {"net.py": text, "parts/a.py": ""})
+    assert ("project/parts/a.py" in taken(tmp_path, "net.py")[1]) == is_followed
+
+
 def test_outside_git_the_snapshot_goes_only_as_deep_as_the_imports(tmp_path):
     files = {
         "net.py": "from parts.deep import block",

@@ -15,19 +15,24 @@ _PRIVATE_KEY = re.compile(rb"-{5}BEGIN [A-Z ]{0,20}PRIVATE KEY")
 _NAMES = (
     r"(?:password|passwd|secret|(?:api|access|secret|private)_?key|(?:access|auth|api|hf)_?token)"
 )
-# In each, the group is the secret.
-_SECRETS = [
-    re.compile(pattern)
-    for pattern in (
-        r"(?<=\w)://([\w.%~+!$&*=:-]{1,500})@",
-        r"(?i)[?&](?:\w{0,20}token|\w{0,20}key|signature|sig|password)=([\w.%~+/-]{8,})",
-        r"\b(gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,})",
-        r"\b(A[KS]IA[A-Z0-9]{16}\b|sk-[\w-]{30,}|xox[abprs]-[\w-]{20,})",
-        rf"""(?i){_NAMES}["']?\]?[ \t]?[:=][ \t]?["']([^"'\s]{{6,}})["']""",
-    )
-]
+_NAME_HINTS = "passw secret token apikey accesskey privatekey i_key s_key e_key"
+# In each pattern, the group is the secret. It is tried only on text that has one of the words
+# beside it, which is ten times faster.
+_SECRETS = {
+    re.compile(pattern): words.split()
+    for pattern, words in {
+        r"://(?<=\w://)([\w.%~+!$&*=:-]{1,500})@": "://",
+        r"[?&](?i:\w{0,20}token|\w{0,20}key|signature|sig|password)=([\w.%~+/-]{8,})": "? &",
+        r"\b(gh[pousr]_\w{30,}|github_pat_\w{30,})": "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_",
+        r"\b(glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,})": "glpat- hf_",
+        r"\b(A[KS]IA[A-Z0-9]{16}\b|sk-[\w-]{30,}|xox[abprs]-[\w-]{20,})": "akia asia sk- xox",
+        rf"""(?i){_NAMES}["']?\]?[ \t]?[:=][ \t]?["']([^"'\s]{{6,}})["']""": _NAME_HINTS,
+    }.items()
+}
 # In YAML and INI a value needs no quotes. In code, the same words would be a variable.
-_UNQUOTED = re.compile(rf"(?im){_NAMES}[ \t]?[:=][ \t]?([^\"'\s]{{6,}})[ \t\r]*$")
+_UNQUOTED = {
+    re.compile(rf"(?im){_NAMES}[ \t]?[:=][ \t]?([^\"'\s]{{6,}})[ \t\r]*$"): _NAME_HINTS.split()
+}
 
 
 def is_secret_file(path: PurePath) -> bool:
@@ -40,8 +45,10 @@ def holds_private_key(content: bytes) -> bool:
 
 def masked(text: str, is_code: bool = False) -> str:
     """Replace credentials in URLs, well-known tokens, and values given to names like `password`."""
-    for pattern in _SECRETS if is_code else [*_SECRETS, _UNQUOTED]:
-        text = pattern.sub(_mask, text)
+    lower = text.lower()
+    for pattern, words in (_SECRETS if is_code else _SECRETS | _UNQUOTED).items():
+        if any(word in lower for word in words):
+            text = pattern.sub(_mask, text)
     return text
 
 

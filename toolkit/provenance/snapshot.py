@@ -86,7 +86,7 @@ def _content(tree: Tree, name: str, room: int) -> bytes | str:
         content = path.read_bytes()
     except OSError:
         return "unreadable"
-    if not (needed or is_code) and _RESULT.match(content):
+    if name.endswith(".json") and not needed and _RESULT.match(content):
         return "not source"
     if not name.isprintable():  # a zip cannot hold every name that a disk can
         return "an unprintable name"

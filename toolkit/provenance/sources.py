@@ -1,8 +1,7 @@
 """Finds the trees of source that a run depends on: samerun's own, and those of the user's files."""
 
-import ast
 import os
-import warnings
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +24,8 @@ _NEVER_ENTERED = {
     "site-packages",
 }
 _MOST_WALKED = 5000
+_IMPORT = re.compile(r"import\b[ \t]*(\([^)]{0,20000}\)|(?:[^\n;]*\\\n)*[^\n;]*)")
+_BEFORE_IMPORT = re.compile(r"(?:^|[:;])\s*(?:from\s*(\.*)\s*([\w.]*)\s*)?$")
 
 
 @dataclass(frozen=True)
@@ -112,30 +113,38 @@ def _walk(root: Path, start: Path, hidden: bool = False, deep: bool = True) -> l
 def _imported(files: Sequence[Path], folder: Path) -> list[Path]:
     """Follow import statements to the files under `folder` that they lead to."""
     found = dict.fromkeys(file for file in files if file.suffix == ".py")
-    bases, waiting = {folder, *(file.parent for file in found)}, list(found)
+    bases, waiting = sorted({folder, *(file.parent for file in found)}), list(found)
+    tried: set[tuple[Path, str]] = set()
     while waiting:
         file = waiting.pop()
         for level, parts in _imports(file):
-            for base in file.parents[level - 1 : level] if level else sorted(bases):
+            for base in file.parents[level - 1 : level] if level else bases:
                 for end in range(len(parts) + 1):
-                    module = base.joinpath(*parts[:end])
-                    for path in (Path(f"{module}.py"), module / "__init__.py"):
-                        if path not in found and path.is_relative_to(folder) and path.is_file():
-                            found[path] = None
-                            waiting.append(path)
+                    if (base, name := "/".join(parts[:end])) in tried:
+                        continue
+                    tried.add((base, name))
+                    for ending in (".py", "/__init__.py"):
+                        if os.path.isfile(text := f"{base}/{name}{ending}"):  # noqa: PTH113 - faster
+                            path = Path(text)
+                            if path not in found and path.is_relative_to(folder):
+                                found[path] = None
+                                waiting.append(path)
     return list(found)
 
 
 def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yield (leading dots, dotted parts) of each name that the file imports."""
-    nodes: Iterable[ast.AST] = ()
-    with suppress(SyntaxError, ValueError, RecursionError, OSError):  # the worker will say so
+    """Yield (leading dots, dotted parts) of each name that the file imports.
+
+    This reads lines, because parsing the 300 modules of a large package takes five seconds.
+    """
+    text = ""
+    with suppress(OSError):  # the worker will say so
         if file.stat().st_size <= MOST_FILE_BYTES:
-            with warnings.catch_warnings(action="ignore"):
-                nodes = ast.walk(ast.parse(file.read_bytes()))
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name.split(".")) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            start = node.module.split(".") if node.module else []
-            yield from ((node.level, [*start, alias.name]) for alias in node.names)
+            text = file.read_text("utf-8-sig", "replace")
+    for match in _IMPORT.finditer(text):
+        line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
+        if start := _BEFORE_IMPORT.search(line[-200:]):
+            dots, module = start[1] or "", (start[2] or "").split(".")
+            for item in re.sub(r"#.*|[()\\]", "", match[1]).split(","):
+                name = next(iter(item.split()), "")
+                yield len(dots), list(filter(None, [*module, *name.split(".")]))
