@@ -14,7 +14,9 @@ from recipes.doctor import doctor
 from recipes.flops import flops
 from recipes.image import image
 from recipes.launcher import launcher_pid
+from recipes.profile_ops import profile_ops
 from recipes.reproduce import reproduce
+from recipes.speed import speed
 from recipes.ui import ui
 from recipes.upload import upload
 from toolkit import __version__
@@ -54,7 +56,7 @@ class _Commands(click.Group):
 @click.group(
     "samerun",
     cls=_Commands,
-    commands=[compare, flops, reproduce, diff, upload, image, doctor, ui],
+    commands=[compare, flops, profile_ops, speed, reproduce, diff, upload, image, doctor, ui],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="samerun")

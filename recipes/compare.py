@@ -1,19 +1,15 @@
 """`samerun compare`."""
 
-from functools import partial
 from typing import Any
 
 import click
 
 from recipes.model_options import MODEL, batch_options, real_inputs
 from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.side_options import side_options, timing_options
 from recipes.types import FiniteRange, OrAuto
 from toolkit import defaults
-from toolkit.backends.registry import BACKENDS
 from toolkit.errors import InputError
-
-_BACKEND = click.Choice(list(BACKENDS))
-_python = partial(setting, type=OrAuto(click.STRING), metavar="PYTHON|auto", default="auto")
 
 
 @click.command(cls=Recipe)
@@ -44,10 +40,7 @@ _python = partial(setting, type=OrAuto(click.STRING), metavar="PYTHON|auto", def
     default="seeded",
     help="Safetensors or a PyTorch state dict, with the reference's keys.",
 )
-@setting("--reference", type=_BACKEND, default=defaults.REFERENCE, help="The side that is trusted.")
-@setting("--candidate", type=_BACKEND, default=defaults.CANDIDATE, help="The side that is tested.")
-@_python("--reference-python", help="The reference's interpreter, or its environment.")
-@_python("--candidate-python", help="The candidate's. auto is the backend's own.")
+@side_options
 @batch_options(defaults.BATCH_SIZE)
 @setting(
     "--steps",
@@ -63,20 +56,7 @@ _python = partial(setting, type=OrAuto(click.STRING), metavar="PYTHON|auto", def
     default=50,
     help="For the timing phase. 0 leaves it out.",
 )
-@setting(
-    "--margin",
-    type=FiniteRange(0, 1, max_open=True),
-    metavar="FRACTION",
-    default=defaults.MARGIN,
-    help="Step times closer than this are equivalent.",
-)
-@setting(
-    "--allocator",
-    type=click.Choice(["auto", "steady", "system"]),
-    default="auto",
-    help="steady times with malloc keeping freed memory, which takes out the chance cost of page "
-    "faults. system leaves malloc as in a plain script. auto is steady with glibc.",
-)
+@timing_options
 @run_options
 def compare(**options: Any) -> None:
     """Tell whether two implementations of a model agree, and which is faster.

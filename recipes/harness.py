@@ -7,7 +7,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -31,6 +31,7 @@ from toolkit.tracking.result_file import RESULT_FILE, as_json_text, result_json
 from toolkit.tracking.runs import Run, open_run
 from toolkit.tracking.status_keeper import keep_status
 from toolkit.tracking.store import Store
+from toolkit.tracking.tables import Rows, table_files, table_tags
 
 log = logging.getLogger("toolkit")
 
@@ -61,6 +62,9 @@ class Plan(Generic[R]):
     complaint: Callable[[R], str | None]  # why --check fails, if it does
     failure: Callable[[R], CheckFailed | None] = lambda _: None  # what fails without --check too
     default_experiment: str | None = None
+    tables: Callable[[R], Mapping[str, Rows]] = lambda _: {}
+    files: Callable[[R], Mapping[str, str]] = lambda _: {}  # further artifacts' texts, by path
+    copies: Mapping[str, Path] = field(default_factory=dict)  # where the user also wants those
 
 
 def execute(plan: Plan[R], options: RunOptions) -> None:
@@ -90,6 +94,8 @@ def execute(plan: Plan[R], options: RunOptions) -> None:
         with shielded():
             if attempt.run and attempt.outcome:
                 _show(attempt, attempt.run, attempt.outcome, options.as_json)
+                for name, path in plan.copies.items():
+                    path.write_text(plan.files(attempt.job.result)[name], "utf-8", "replace")
                 status = attempt.outcome.status
                 overruled = (status == "KILLED" or failure) and launcher_pid() == os.getppid()
                 if overruled and attempt.is_stored and not received():
@@ -177,7 +183,12 @@ class _Attempt(Generic[R]):
             self.document = result_json(outcome, {"config": plan.config}, result)
             (folder / RESULT_FILE).write_text(self.document)
             (folder / REPORT_FILE).write_text(plan.report(result, outcome), "utf-8", "replace")
+            tables = plan.tables(result)
+            for name, text in {**table_files(tables), **plan.files(result)}.items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_text(text, "utf-8", "replace", newline="")
             record = plan.record(result)
+            record.tags |= table_tags(tables)
             if self._provenance:
                 provenance = replace(self._provenance, workers=workers)
                 (folder / PROVENANCE_FILE).write_text(as_json_text(provenance))

@@ -128,7 +128,7 @@ def run_options(command: F) -> F:
             help="How long a worker may take for one request before it counts as hung.",
         ),
     ]
-    return _with(options, output_options(command))
+    return with_options(options, output_options(command))
 
 
 def output_options(command: F) -> F:
@@ -149,10 +149,10 @@ def output_options(command: F) -> F:
         ),
         click.option("--json", "as_json", is_flag=True, help="Print result.json and nothing else."),
     ]
-    return _with(options, command)
+    return with_options(options, command)
 
 
-def _with(options: Sequence[Callable[[F], F]], command: F) -> F:
+def with_options(options: Sequence[Callable[[F], F]], command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return command

@@ -31,6 +31,18 @@ class Shape(click.ParamType[tuple[int, ...]]):
         return tuple(map(int, sizes))
 
 
+class Listed(click.ParamType[tuple[Any, ...]]):
+    """Values of another type, apart by commas, semicolons or spaces. Repeats are dropped."""
+
+    def __init__(self, item: click.ParamType[Any]) -> None:
+        self.item, self.name = item, f"list of {item.name}"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (items := re.findall(r"[^\s,;\[\]]+", value)):
+            self.fail("it lists nothing.", param, ctx)
+        return tuple(dict.fromkeys(self.item.convert(item, param, ctx) for item in items))
+
+
 class OrAuto(click.ParamType[Any]):
     """Another type, or a word such as `auto`, which arrives as None."""
 

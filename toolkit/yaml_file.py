@@ -1,10 +1,17 @@
 """Parses a user's YAML file into nodes. Nothing is constructed, so no tag can run code."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from toolkit.errors import InputError
+
+MOST_DEPTH = 12
+MOST_VALUES = 100_000  # with every alias written out
+_TAG = "tag:yaml.org,2002:"
 
 
 def compose(path: Path, option: str, most_bytes: int) -> yaml.Node | None:
@@ -31,7 +38,7 @@ def compose(path: Path, option: str, most_bytes: int) -> yaml.Node | None:
         problem = " ".join(filter(None, (error.context, error.problem))).replace(r"'\t'", "tab")
         raise InputError(f"{path}{line} is not valid YAML: {problem}.") from error
     except RecursionError:
-        raise InputError(f"{path} is nested. A key takes one value or a flat list.") from None
+        raise InputError(f"{path} is nested too deeply.") from None
     return node
 
 
@@ -53,3 +60,55 @@ def flat_entries(path: Path, root: yaml.Node, example: str) -> list[tuple[str, s
             raise InputError(f"{place}: {key.value} has no value. Give one, or remove the line.")
         entries.append((place, key.value.strip(), [item.value for item in items]))
     return entries
+
+
+class Entries(dict[str, Any]):
+    """A mapping of a YAML file, which knows its place for messages."""
+
+    place: str
+
+
+def nested_data(path: Path, root: yaml.Node) -> Any:
+    """Return lists, `Entries` and plain values. `1e-3`, `nan` and `inf` are numbers."""
+    budget = iter(range(MOST_VALUES))
+
+    def data(node: yaml.Node, depth: int) -> Any:
+        place = f"{path}, line {node.start_mark.line + 1}"
+        if depth > MOST_DEPTH:
+            raise InputError(f"{place} is nested more than {MOST_DEPTH} deep.")
+        if next(budget, None) is None:
+            raise InputError(f"{path} holds over {MOST_VALUES:,} values.")
+        if node.tag.removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "null"):
+            raise InputError(f"{place}: only plain values are read, not {node.tag}.")
+        if isinstance(node, yaml.ScalarNode):
+            return _scalar(node)
+        if isinstance(node, yaml.SequenceNode):
+            return [data(item, depth + 1) for item in node.value]
+        entries = Entries()
+        entries.place = place
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{place}: a key must be a plain word.")
+            if key.value.strip() in entries:
+                raise InputError(
+                    f"{path}, line {key.start_mark.line + 1}: {key.value} is repeated."
+                )
+            entries[key.value.strip()] = data(value, depth + 1)
+        return entries
+
+    return data(root, 0)
+
+
+def _scalar(node: yaml.ScalarNode) -> Any:
+    text = node.value.strip()
+    if node.style:  # it is quoted
+        return node.value
+    if node.tag == f"{_TAG}null" or text == "None":
+        return None
+    if node.tag == f"{_TAG}bool":
+        return text.lower() in ("true", "yes", "on")
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    special = {".nan": math.nan, ".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}
+    return special.get(text.lower(), text)

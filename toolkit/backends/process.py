@@ -5,9 +5,9 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class WorkerSpec:
     timeout_s: float  # for one request
     log_path: Path
     python: Path | None = None  # instead of the backend's own
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 def _environment(spec: WorkerSpec) -> dict[str, str]:
@@ -42,6 +43,7 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
         "NVIDIA_TF32_OVERRIDE": "0",  # binds cuBLAS and cuDNN, whatever a framework asks for
         "PYTHONUNBUFFERED": "1",  # so that the log is whole after an abort
         **spec.backend.environment,
+        **spec.variables,
     }
 
 

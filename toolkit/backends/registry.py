@@ -16,6 +16,7 @@ class Backend:
     counters: tuple[str, ...]  # operation counters that understand its models
     environment: Mapping[str, str] = field(default_factory=dict)
     mode: str = "eager"  # the worker's trainer
+    profiled_devices: tuple[str, ...] = ("cpu", "cuda")  # where its profiler gives kernel times
 
     @property
     def eager(self) -> "Backend":
@@ -36,6 +37,7 @@ _ONEFLOW = Backend(
     _oneflow_python,
     counters=("flowflops_eager", "flowflops_graph"),
     environment={"ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION": "0"},  # on by default
+    profiled_devices=("cuda",),  # without a GPU driver it aborts
 )
 
 BACKENDS = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolkit.backends.process import WorkerSpec
-from toolkit.backends.registry import BACKENDS, ROLES
+from toolkit.backends.sides import side_specs
 from toolkit.errors import InputError
 from toolkit.measure.timing import Allocator
 from toolkit.parity.batches import Batches
@@ -60,15 +60,4 @@ class CompareConfig:
         return Batches(self.seed, self.batch_size, self.input_shape, self.inputs)
 
     def workers(self, log_folder: Path) -> list[WorkerSpec]:
-        sides = (self.reference, self.reference_python), (self.candidate, self.candidate_python)
-        return [
-            WorkerSpec(
-                role,
-                BACKENDS[name],
-                self.threads,
-                self.timeout_s,
-                log_folder / f"{role}.log",
-                python,
-            )
-            for role, (name, python) in zip(ROLES, sides, strict=True)
-        ]
+        return side_specs(self, log_folder)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from toolkit.backends.interpreters import check_python
 from toolkit.backends.pool import default_threads
 from toolkit.backends.registry import BACKENDS, ROLES
+from toolkit.backends.sides import checked_pythons
 from toolkit.compare.config import CompareConfig
 from toolkit.errors import InputError
 from toolkit.measure.memory import choose_allocator
@@ -39,9 +39,7 @@ def resolve(
         frameworks.append(BACKENDS[others[role]].framework)
     ours = resolve_model(model, locate, frameworks[0])
     theirs = resolve_model(candidate_model or model, locate, frameworks[1])
-    for role, framework in zip(ROLES, frameworks, strict=True):
-        if python := others[f"{role}_python"]:
-            others[f"{role}_python"] = check_python(python, locate, role, framework)
+    others |= checked_pythons(others, locate)
     batch_size, input_shape = batch_form(batch_size, input_shape, ours.input_shape, inputs)
     return CompareConfig(
         model=ours,

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 CONFIDENCE = 0.95
 
@@ -31,6 +31,53 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
 
     `spread` is how much the log ratio typically differs from one pair of processes to the next.
     """
+    belief = _belief(rounds, spread)
+    return belief.ratio() if belief else None
+
+
+def judge_together(
+    comparisons: Sequence[Sequence[ArrayLike]], spread: float, margin: float
+) -> list[tuple[Ratio | None, SpeedVerdict]]:
+    """Judge many ratios at once, so that chance alone flags next to none.
+
+    `faster` and `slower` are given by Benjamini and Hochberg's rule (JRSS B 57, 1995), which
+    keeps the expected share of false ones among them under 1 - CONFIDENCE.
+    """
+    beliefs = [_belief(rounds, spread) for rounds in comparisons]
+    edge = math.log1p(margin)
+    doubts = [min(1.0, 2 * min(b.below(edge), 1 - b.below(-edge))) if b else 1.0 for b in beliefs]
+    judged: list[tuple[Ratio | None, SpeedVerdict]] = []
+    for belief, doubt in zip(beliefs, stats.false_discovery_control(doubts), strict=True):
+        ratio = belief.ratio() if belief else None
+        verdict = speed_verdict(ratio.interval, margin) if ratio else "inconclusive"
+        is_chance = verdict in ("faster", "slower") and doubt > 1 - CONFIDENCE
+        judged.append((ratio, "inconclusive" if is_chance else verdict))
+    return judged
+
+
+@dataclass(frozen=True)
+class _Belief:
+    """Where the mean log ratio lies: a mixture of normal distributions."""
+
+    centres: np.ndarray
+    errors: np.ndarray
+    weights: np.ndarray
+
+    def below(self, value: float) -> float:
+        chance = special.ndtr((value - self.centres) / self.errors) @ self.weights
+        return min(float(chance), 1.0)
+
+    def ratio(self) -> Ratio:
+        reach, tail = 5 * self.errors.max(), (1 - CONFIDENCE) / 2
+        bounds = self.centres.min() - reach, self.centres.max() + reach
+        low, middle, high = (
+            math.exp(optimize.brentq(lambda at, s: self.below(at) - s, *bounds, args=(share,)))
+            for share in (tail, 0.5, 1 - tail)
+        )
+        return Ratio(middle, (low, high))
+
+
+def _belief(rounds: Sequence[ArrayLike], spread: float) -> _Belief | None:
     fits = [_fit_round(times) for times in rounds if len(np.asarray(times)) > 1]
     if not fits:
         return None
@@ -40,8 +87,7 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
     quantile = (1 + CONFIDENCE) / 2
     widening = stats.t.ppf(quantile, degrees) / stats.norm.ppf(quantile)
     variances = widening**2 * max(squares.sum() / degrees, _LEAST_VARIANCE) / kept
-    low, middle, high = map(math.exp, _combine(means, variances, spread))
-    return Ratio(middle, (low, high))
+    return _combine(means, variances, spread)
 
 
 def _fit_round(times: ArrayLike) -> tuple[float, int, float]:
@@ -57,8 +103,8 @@ def _fit_round(times: ArrayLike) -> tuple[float, int, float]:
     return kept.mean(), len(kept), len(logs) * winsorised.var()
 
 
-def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> list[float]:
-    """Return the low end, median and high end for the mean of a random-effects model.
+def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> _Belief:
+    """Estimate the mean of a random-effects model.
 
     A few rounds cannot tell how much processes differ, and one round cannot at all. So average
     over that spread, under a half-Cauchy prior of scale `spread`, weighted by how well it fits.
@@ -70,14 +116,7 @@ def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> list[fl
     misfits = (precisions * (means - centres[:, None]) ** 2).sum(axis=1)
     log_fits = (np.log(precisions).sum(axis=1) - np.log(totals) - misfits) / 2
     fits = np.exp(log_fits - log_fits.max())
-    errors = totals**-0.5
-
-    def surplus(value: float, share: float) -> float:
-        return float(np.average(stats.norm.cdf(value, centres, errors), weights=fits)) - share
-
-    bounds = means.min() - 5 * errors.max(), means.max() + 5 * errors.max()
-    tail = (1 - CONFIDENCE) / 2
-    return [optimize.brentq(surplus, *bounds, args=(share,)) for share in (tail, 0.5, 1 - tail)]
+    return _Belief(centres, totals**-0.5, fits / fits.sum())
 
 
 def speed_verdict(interval: tuple[float, float], margin: float) -> SpeedVerdict:

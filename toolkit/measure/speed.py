@@ -61,10 +61,7 @@ def summarise_speed(
     }
 
     def ratio_of(seconds: Callable[[Block], float]) -> Ratio | None:
-        rounds = defaultdict(list)
-        for sample in samples:
-            rounds[sample.round].append((seconds(sample.reference), seconds(sample.candidate)))
-        return estimate_ratio(list(rounds.values()), PROCESS_SPREAD[allocator])
+        return estimate_ratio(by_round(samples, seconds), PROCESS_SPREAD[allocator])
 
     whole = ratio_of(lambda block: block.total_s)
     if whole is None:
@@ -80,6 +77,16 @@ def summarise_speed(
         phases={name: ratio for name, ratio in phases.items() if ratio},
         sides=sides,
     )
+
+
+def by_round(
+    samples: Sequence[Sample], seconds: Callable[[Block], float] = lambda block: block.total_s
+) -> list[list[tuple[float, float]]]:
+    """Return each round's (reference, candidate) times."""
+    rounds = defaultdict(list)
+    for sample in samples:
+        rounds[sample.round].append((seconds(sample.reference), seconds(sample.candidate)))
+    return list(rounds.values())
 
 
 def _phase(name: str) -> Callable[[Block], float]:

@@ -16,7 +16,7 @@ _MOST_ROUNDS = 10
 _SAMPLING_PER_OVERHEAD = (
     1.7  # a fresh pair of processes must be sampled long enough to repay its start
 )
-_BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
+BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
 _SYSTEM_SHARE = 0.025  # of the budget, in each round, before the allocator is made steady
@@ -79,10 +79,12 @@ def time_pairs(
         with open_round() as current:
             start_up_s = clock() - opened
             deadline = min(deadline, clock() + budget_s)
-            sampler = _Sampler(current.sides, index, clock)
-            sampler.warm_up(budget_s)
+            sampler = Sampler(current.sides, index, clock)
+            sampler.warm_up(_WARM_UP_SHARE * budget_s, min(BLOCK_S, budget_s / 50))
             if current.steady_allocator:
-                for first in _orders(max(1, int(_SYSTEM_SHARE * budget_s / sampler.pair_s)), rng):
+                for first in random_orders(
+                    max(1, int(_SYSTEM_SHARE * budget_s / sampler.pair_s)), rng
+                ):
                     record(sampler.sample(first))
                 current.steady_allocator()
                 sampler.allocator = "steady"
@@ -95,7 +97,9 @@ def time_pairs(
                 rounds = max(1, min(round((budget_s + start_up_s) / round_s), _MOST_ROUNDS))
             later = rounds - index - 1
             sampling_s = (deadline - clock() - later * overhead_s) / (later + 1)
-            for taken, first in enumerate(_orders(max(LEAST_PAIRS, int(sampling_s / pair_s)), rng)):
+            for taken, first in enumerate(
+                random_orders(max(LEAST_PAIRS, int(sampling_s / pair_s)), rng)
+            ):
                 if taken >= LEAST_PAIRS and clock() + pair_s > deadline:
                     break
                 record(sampler.sample(first))
@@ -104,7 +108,7 @@ def time_pairs(
             return
 
 
-class _Sampler:
+class Sampler:
     """Runs pairs of blocks in one round, and knows what the cheapest pair has cost."""
 
     def __init__(self, sides: Sequence[Side], index: int, clock: Callable[[], float]) -> None:
@@ -120,10 +124,9 @@ class _Sampler:
         self.pair_s = min(self.pair_s, self._clock() - started)
         return Sample(self._index, self.allocator, reference_first, blocks[0], blocks[1])
 
-    def warm_up(self, budget_s: float) -> None:
+    def warm_up(self, most_s: float, block_s: float) -> None:
         """Run until neither side is getting faster, and settle the calls in a block."""
-        deadline = self._clock() + _WARM_UP_SHARE * budget_s
-        block_s = min(_BLOCK_S, budget_s / 50)
+        deadline = self._clock() + most_s
         before, steady = [math.inf, math.inf], [False, False]
         while not all(steady):
             sample = self.sample(reference_first=True)
@@ -137,7 +140,7 @@ class _Sampler:
                 return
 
 
-def _orders(count: int, rng: random.Random) -> list[bool]:
+def random_orders(count: int, rng: random.Random) -> list[bool]:
     """Return who goes first in each pair: at random, and each side as often as the other."""
     odd_one = rng.randrange(2)
     orders = [index % 2 == odd_one for index in range(count)]

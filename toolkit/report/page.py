@@ -1,12 +1,16 @@
 """Self-contained HTML pages: one look for all recipes, plots inline, and all text escaped."""
 
 import base64
+import hashlib
 import io
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 COLOURS = {"reference": "#0b63b6", "candidate": "#d9620b"}
 
@@ -17,19 +21,45 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+# The one script that a page may run, named by its digest in the page's security policy.
+_SORTER = (Path(__file__).parent / "templates" / "sort.js").read_text()
+_TEMPLATES.globals |= {
+    "sorter": _SORTER,
+    "sorter_digest": base64.b64encode(hashlib.sha256(_SORTER.encode()).digest()).decode(),
+}
 
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def new_plot(title: str, x_label: str, y_label: str) -> Axes:
-    axes = Figure(figsize=(5.2, 3.3), layout="constrained").add_subplot()
+def new_plot(title: str, x_label: str, y_label: str, height: float = 3.3) -> Axes:
+    axes = Figure(figsize=(5.2, height), layout="constrained").add_subplot()
     axes.set_title(title, loc="left", fontsize=11)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
     return axes
+
+
+def ratio_plot(title: str, x_label: str, rows: Sequence[str]) -> Axes:
+    """Return axes with a line for each row, top down, and ratios on a log scale around 1."""
+    axes = new_plot(title, x_label, "", height=max(2.2, 1.3 + 0.22 * len(rows)))
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(_RatioTicks())
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    axes.set_yticks(range(len(rows)), [row[:32] for row in rows], fontsize=8, parse_math=False)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.axvline(1, color="#57606a", linewidth=1)
+    return axes
+
+
+class _RatioTicks(LogLocator):
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        steps = (1, 2, 5) if vmax / vmin < 300 else (1,)
+        locator = MaxNLocator(5) if vmax / vmin < 5 else LogLocator(subs=steps)
+        return [tick for tick in locator.tick_values(vmin, vmax) if tick > 0]
 
 
 def embed(axes: Axes) -> dict[str, str]:

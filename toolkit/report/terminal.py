@@ -18,6 +18,17 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
+def figure(value: float | None) -> str:
+    """Give three digits, or more where there are more before the point."""
+    if value is None:
+        return ""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def ratio_text(ratio: float | None, interval: tuple[float, float] | None) -> str:
+    return f"{figure(ratio)} ({' to '.join(map(figure, interval))})" if interval else ""
+
+
 def batch_text(batches: Batches) -> str:
     if batches.real is None:
         return f"input {'×'.join(map(str, (batches.size, *batches.sample_shape)))}"

@@ -5,12 +5,16 @@ import os
 import platform
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .failures import Mistake
 from .packages import installed_packages
 from .wire import Array, Inputs, map_inputs
+
+_PROFILED_CALLS = 5
 
 
 class Adapter(ABC):
@@ -45,6 +49,15 @@ class Adapter(ABC):
     def numerics(self) -> dict[str, Any]:
         """Return the settings in force that bear on rounding and on repeatability."""
 
+    @abstractmethod
+    def kernel_s(self, call: Callable[[], object]) -> float | None:
+        """Return a call's time in kernels, by the framework's profiler."""
+
+    def _repeat(self, call: Callable[[], object]) -> None:
+        for _ in range(_PROFILED_CALLS):
+            call()
+        self.synchronize()
+
     def use_device(self, device: str) -> str | None:
         """Switch device, prove it with real operators, and return the GPU's name if it is one."""
         self.device = device
@@ -54,6 +67,15 @@ class Adapter(ABC):
         if square != 16**2:
             raise RuntimeError(f"a test convolution and product gave {square}, not 256")
         return str(self.lib.cuda.get_device_name(0)) if device == "cuda" else None
+
+    def join(self, rank: int, world_size: int, meeting: str) -> None:
+        """Become one rank of a group, with a GPU of its own. `meeting` is a shared file's URI."""
+        if self.device == "cuda":
+            if (gpus := self.lib.cuda.device_count()) < world_size:
+                raise Mistake(
+                    f"--world-size {world_size} needs as many GPUs, and there are {gpus}."
+                )
+            self.lib.cuda.set_device(rank)
 
     def tensor(self, array: Array) -> Any:
         dtype = getattr(self.lib, array.dtype.name)
@@ -96,6 +118,23 @@ class TorchAdapter(Adapter):
         if self.device == "cuda":
             self.lib.cuda.synchronize()
 
+    def join(self, rank: int, world_size: int, meeting: str) -> None:
+        super().join(rank, world_size, meeting)  # all that OneFlow needs: it joins at import
+        backend = "nccl" if self.device == "cuda" else "gloo"
+        self.lib.distributed.init_process_group(backend, meeting, rank=rank, world_size=world_size)
+
+    def kernel_s(self, call: Callable[[], object]) -> float | None:
+        profiler, on_gpu = self.lib.profiler, self.device == "cuda"
+        kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * on_gpu]
+        with profiler.profile(activities=kinds) as profile:
+            self._repeat(call)
+        events = profile.events()
+        if on_gpu:
+            times = [e.device_time_total for e in events if e.device_type.name == "CUDA"]
+        else:
+            times = [e.self_cpu_time_total for e in events if e.name.startswith("aten::")]
+        return float(sum(times)) / _PROFILED_CALLS / 1e6 or None
+
 
 class OneFlowAdapter(Adapter):
     # OneFlow reads its TF32 setting from the environment: see the backend's entry in the registry.
@@ -113,6 +152,12 @@ class OneFlowAdapter(Adapter):
         self.lib._oneflow_internal.eager.Sync()
         if self.device == "cuda":
             self.lib.cuda.synchronize()
+
+    def kernel_s(self, call: Callable[[], object]) -> float | None:
+        with self.lib.profiler.profile() as profile:
+            self._repeat(call)
+        kernels = [event for event in profile.events() if event.event_type.name == "Kernel"]
+        return float(sum(e.cuda_time_total or 0 for e in kernels)) / _PROFILED_CALLS / 1e6 or None
 
 
 ADAPTERS: dict[str, type[Adapter]] = {"torch": TorchAdapter, "oneflow": OneFlowAdapter}

@@ -4,6 +4,7 @@ import gc
 import importlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .training import Arguments, Phases, Trainer, adam
@@ -61,9 +62,12 @@ class GraphTrainer(Trainer):
         gc.collect()
 
     def _evaluate(self, inputs: Inputs) -> list[Any]:
+        return list(self.forward_only(inputs)())
+
+    def forward_only(self, inputs: Inputs) -> Callable[[], Any]:
         self.model.eval()
         graph = self._graph("predict", lambda graph, batch: self._outputs(graph.model, batch))
-        return list(graph(self._input(inputs)))
+        return partial(graph, self._input(inputs))
 
     def phases(self, inputs: Inputs, labels: Array | None) -> Phases:
         def build(graph: Any, batch: Arguments, targets: Any) -> Any:

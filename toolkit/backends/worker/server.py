@@ -16,8 +16,10 @@ from .counters import COUNTERS, with_inputs
 from .failures import Mistake, blame_user, input_failure, is_out_of_memory, one_line
 from .flop_count import count_macs
 from .layer_settings import read_settings, write_settings
+from .loading import loader_epoch
 from .memory import peak_resident_bytes, steady_allocator
 from .models import build_model
+from .op_bench import OpBench
 from .replay import Exchange, Replay, list_boundaries
 from .stopwatch import time_block
 from .training import Phases, Trainer
@@ -25,10 +27,11 @@ from .trees import as_arguments
 
 
 class Operations:
-    """What the host may ask for. `trainer.NAME` reaches a method of the current `Trainer`."""
+    """What the host may ask for. `trainer.NAME` and the like reach a method of that part."""
 
     adapter: Adapter
     trainer: Trainer
+    ops: OpBench
     _mode: str
     _phases: Phases
 
@@ -38,6 +41,7 @@ class Operations:
     def start(self, framework: str, mode: str, threads: int) -> dict[str, Any]:
         self._mode = mode
         self.adapter = ADAPTERS[framework](threads)
+        self.ops = OpBench(self.adapter, mode)
         return self.adapter.describe()
 
     def use_device(self, device: str) -> str | None:
@@ -91,6 +95,13 @@ class Operations:
 
     def stage_training_step(self, inputs: wire.Inputs, labels: wire.Array | None) -> None:
         self._phases = self.trainer.phases(inputs, labels)
+
+    def stage_forward(self, inputs: wire.Inputs) -> None:
+        self._phases = {"forward": self.trainer.forward_only(inputs)}
+
+    def stage_loader(self, files: list[str], batch_size: int, workers: int) -> None:
+        self._phases = {}  # which ends the last loader's workers
+        self._phases = {"epoch": loader_epoch(self.adapter, files, batch_size, workers)}
 
     def time_block(self, calls: int) -> dict[str, Any]:
         return time_block(self._phases, self.adapter.synchronize, calls)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+_LEAD_IN = 5  # an untimed call for each so many
 _QUIET_SLICE_S = 0.002
 # Intel's OpenMP keeps its threads spinning for 200 ms after their last job; GNU's for a few.
 _QUIET_LIMIT_S = 0.25
@@ -33,6 +34,21 @@ def time_block(
     }
     _wait_until_quiet()
     return block
+
+
+def time_calls(
+    call: Callable[[], object], synchronize: Callable[[], None], calls: int
+) -> dict[str, Any]:
+    """Time a bare loop, with one wait at its end. A wait costs more than a small operator."""
+
+    def loop(count: int = calls) -> None:
+        for _ in range(count):
+            call()
+
+    loop(calls // _LEAD_IN)  # the other side has just had the caches
+    block = time_block({"call": loop}, synchronize, 1)
+    per_call = {name: block[name] / calls for name in ("cpu_s", "page_faults")}
+    return {**per_call, "calls": calls, "phases_s": {"call": block["phases_s"]["call"] / calls}}
 
 
 def _page_faults() -> int:

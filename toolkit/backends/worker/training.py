@@ -1,5 +1,6 @@
 """A model with its loss and optimizer, driven one phase at a time by the host."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -182,6 +183,28 @@ class Trainer:
             "backward": lambda: losses.pop().backward(),
             "optimizer": optimize,
         }
+
+    def forward_only(self, inputs: Inputs) -> Callable[[], object]:
+        """Return a pass in evaluation mode on a batch that is already on the device."""
+        self.model.eval()
+        batch = self._input(inputs)
+
+        def forward() -> None:
+            with self._adapter.lib.no_grad():
+                self._outputs(self._runner, batch)
+
+        return forward
+
+    def distribute(self) -> None:
+        """From now on, average the gradients with the ranks that the adapter has joined."""
+        self._runner = self._adapter.lib.nn.parallel.DistributedDataParallel(self.model)
+
+    def gradient_digest(self, inputs: Inputs, labels: Array | None) -> int:
+        """Take two backward passes, as timed steps do. Return a checksum of the last gradients."""
+        for _ in range(2):
+            self._backpropagate(inputs, self._labels(labels))
+        gradients = (p.grad for p in self._parameters.values() if p.grad is not None)
+        return sum(zlib.crc32(self._adapter.array(gradient).tobytes()) for gradient in gradients)
 
     def compile_step(self, inputs: Inputs, labels: Array | None) -> float | None:
         """Compile a training step and return the seconds that took, in a mode that compiles."""

@@ -1,0 +1,68 @@
+"""The timing engine for many things at once. Each fresh pair of processes samples them all."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from toolkit.measure.timing import LEAST_PAIRS, Allocator, Sample, Sampler, Side, random_orders
+
+ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
+_WARM_UP_BLOCKS = 20  # as long as this many blocks take is always allowed
+
+
+class Untimeable(Exception):
+    """A side could not run this item. The others are still timed."""
+
+
+def time_suite(
+    open_round: Callable[[], AbstractContextManager[Callable[[int], Sequence[Side]]]],
+    count: int,
+    budget_s: float,
+    *,
+    block_s: float,
+    allocator: Allocator,
+    seed: int,
+    record: Callable[[int, Sample], None],
+    clock: Callable[[], float] = time.monotonic,
+) -> None:
+    """Share the budget among `count` items, and hand each sample to `record` with its item.
+
+    A round yields a function that makes an item ready and returns its sides. The budget starts
+    once the first round is open. It is overrun only for one round of `LEAST_PAIRS` pairs each.
+    """
+    rng, items = random.Random(seed), list(range(count))
+    least_s = [0.0] * count  # of each item in a round, once that is known
+    deadline = start_up_s = 0.0
+    for index in range(ROUNDS):
+        rounds = ROUNDS - index
+        if index:
+            rounds = min(rounds, int((deadline - clock()) / (start_up_s + sum(least_s))))
+        if rounds < 1 or not items:
+            return
+        opened = clock()
+        with open_round() as stage:
+            start_up_s = clock() - opened
+            deadline = deadline or clock() + budget_s
+            ends = clock() + (deadline - clock() - (rounds - 1) * start_up_s) / rounds
+            rng.shuffle(items)  # so that a slow spell does not hit the same items each time
+            waiting_s = sum(least_s)
+            for done, item in enumerate(list(items)):
+                started = clock()
+                share_s = least_s[item] + (ends - started - waiting_s) / (count - done)
+                waiting_s -= least_s[item]
+                try:
+                    sampler = Sampler(stage(item), index, clock)
+                    sampler.allocator = allocator
+                    sampler.warm_up(max(share_s / 4, _WARM_UP_BLOCKS * block_s), block_s)
+                    overhead_s = clock() - started
+                    least_s[item] = overhead_s + LEAST_PAIRS * sampler.pair_s
+                    pairs = max(LEAST_PAIRS, int((share_s - overhead_s) / sampler.pair_s))
+                    for taken, first in enumerate(random_orders(pairs, rng)):
+                        if taken >= LEAST_PAIRS and clock() > started + share_s:
+                            break
+                        record(item, sampler.sample(first))
+                except Untimeable:
+                    items.remove(item)
+                    least_s[item] = 0.0
+            count = len(items)

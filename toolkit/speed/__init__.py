@@ -1,0 +1,1 @@
+"""The speed table: training steps, alone and under DDP, and image loading, on two backends."""

@@ -1,0 +1,83 @@
+"""What `speed` is asked to do, and the rows that follow from it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from toolkit.measure.ratios import Ratio
+from toolkit.measure.timing import Allocator
+from toolkit.parity.batches import batch_form
+from toolkit.parity.zoo import ZOO, ModelSource
+
+Kind = Literal["step", "ddp", "loader"]
+
+LOADER_BATCH_SIZE = 16
+# OneFlow takes 20 s for a ResNet-50 step at batch 16 and 224 px on two cores.
+CPU_SIDE_PX = 96
+
+
+@dataclass(frozen=True)
+class Task:
+    """One row to be timed. `processes` are DDP's ranks, or the loader's workers."""
+
+    name: str
+    kind: Kind
+    batch_size: int
+    processes: int
+
+
+@dataclass(frozen=True)
+class SpeedConfig:
+    model: ModelSource
+    candidate_model: ModelSource
+    reference: str
+    candidate: str
+    reference_python: Path | None
+    candidate_python: Path | None
+    batch_sizes: tuple[int, ...]
+    input_shape: tuple[int, ...] | None  # None fits the device
+    backward: bool
+    world_size: int
+    loader_workers: tuple[int, ...]
+    images: Path | None
+    least_speed: dict[str, float]  # by kind
+    baseline: str | None
+    time_budget_s: float
+    margin: float
+    allocator: Allocator
+    device: str
+    threads: int
+    seed: int
+    timeout_s: float
+    image_files: list[Path] = field(default_factory=list, repr=False)
+    baseline_ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)  # by row
+
+    def __post_init__(self) -> None:
+        batch_form(max(self.batch_sizes), self.input_shape, self.model.input_shape, None)
+
+    @property
+    def models(self) -> tuple[ModelSource, ModelSource]:
+        return self.model, self.candidate_model
+
+    def shape_on(self, device: str) -> tuple[int, ...]:
+        """Return the shape of a sample. Some zoo models work only at their own size."""
+        is_free = not (self.model.path or self.model.zoo_entry.get("fixed_size"))
+        shrinks = device == "cpu" and is_free and self.model.function in ZOO
+        own = (3, CPU_SIDE_PX, CPU_SIDE_PX) if shrinks else self.model.input_shape
+        return self.input_shape or own
+
+    @property
+    def tasks(self) -> list[Task]:
+        what, ranks = "train" if self.backward else "forward", self.world_size
+        return [
+            *(Task(f"{what}, batch {size}", "step", size, 1) for size in self.batch_sizes),
+            *(
+                Task(f"DDP on {ranks}, batch {size} each", "ddp", size, ranks)
+                for size in self.batch_sizes
+                if ranks > 1
+            ),
+            *(
+                Task(f"loader, {n} worker{'s' * (n != 1)}", "loader", LOADER_BATCH_SIZE, n)
+                for n in self.loader_workers
+            ),
+        ]

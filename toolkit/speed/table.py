@@ -1,0 +1,131 @@
+"""The speed table from start to end: one step of parity, then each kind of row."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from toolkit.backends.devices import DeviceChoice, choose_device
+from toolkit.backends.pool import running
+from toolkit.backends.sides import side_specs
+from toolkit.errors import InputError, WorkerError, WorkerExhausted
+from toolkit.interrupts import shielded
+from toolkit.measure.suite import time_suite
+from toolkit.measure.timing import BLOCK_S, Sample
+from toolkit.parity.batches import Batches, Stream
+from toolkit.parity.float64 import Float64Test
+from toolkit.parity.pair import build_pair
+from toolkit.parity.weights import make_start
+from toolkit.repeats import Repeats
+from toolkit.speed.config import Kind, SpeedConfig, Task
+from toolkit.speed.images import generate_images
+from toolkit.speed.rounds import Rounds, Stage, Workload
+from toolkit.speed.rows import Row, make_row
+
+log = logging.getLogger(__name__)
+
+_BUDGET_WEIGHTS: dict[Kind, float] = {"step": 1, "ddp": 2, "loader": 0.7}  # of each row
+_PARITY_BATCH_SIZE = 2
+_LEARNING_RATE = 1e-3
+
+
+@dataclass(frozen=True)
+class SpeedResult:
+    device: DeviceChoice | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # of each side's framework
+    input_shape: tuple[int, ...] | None = None
+    parity: str | None = None  # the verdict on one float64 step, if both sides can take one
+    parity_reason: str | None = None
+    rows: tuple[Row, ...] = ()
+
+    repeats: ClassVar = Repeats(
+        context=("device", "versions", "parity_reason", "rows.*.samples"), times=("rows",)
+    )
+
+
+class SpeedTable:
+    """`result` grows as `run` goes. The workers' logs are written under `folder`."""
+
+    def __init__(self, config: SpeedConfig, folder: Path) -> None:
+        self.result = SpeedResult()
+        self._config, self._specs = config, side_specs(config, folder / "logs")
+
+    def run(self) -> SpeedResult:
+        config = self._config
+        device = choose_device(config.device, self._specs)
+        self._note(device=device, input_shape=config.shape_on(device.name))
+        rounds = Rounds(config, self._specs, device.name, self._workload(device.name))
+        self._time("step", rounds.steps)
+        if config.world_size > 1:
+            if any(spec.backend.framework == "oneflow" for spec in self._specs):
+                log.info("OneFlow's DDP listens on every network interface while it runs")
+            self._time("ddp", rounds.ddp)
+        if config.loader_workers:
+            with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+                files = config.image_files or generate_images(Path(folder), config.seed)
+                self._time("loader", partial(rounds.loaders, files))
+        return self.result
+
+    def _note(self, **fields: Any) -> None:
+        self.result = replace(self.result, **fields)
+
+    def _workload(self, device: str) -> Workload:
+        """Make the weights, try each batch size, and see that the sides do the same work."""
+        config, shape = self._config, self._config.shape_on(device)
+        batches = Batches(config.seed, _PARITY_BATCH_SIZE, shape)
+        log.info("Starting %s and %s on %s", config.reference, config.candidate, device)
+        eager = [replace(spec, backend=spec.backend.eager) for spec in self._specs]
+        with running(eager, device) as workers:
+            self._note(versions={worker.spec.role: worker.info["version"] for worker in workers})
+            build = partial(build_pair, workers, seed=config.seed, learning_rate=_LEARNING_RATE)
+            models: Sequence[Any] = config.models
+            task = (pair := build(models, dtype="float32")).task(batches)
+            if task.outputs[0] != task.outputs[1]:  # a classifier, of which one side returns more
+                models = [replace(model, most_outputs=1) for model in models]
+            if config.backward:  # BatchNorm may refuse a single sample
+                smallest = replace(batches, size=min(config.batch_sizes))
+                pair.both("check_input", inputs=smallest.inputs(Stream.TRAINING))
+            work = Workload(models, make_start(pair, batches), shape, task.classes)
+            log.info("Checking one step in float64")
+            try:
+                (pair := build(models, dtype="float64")).load(work.state)
+                *_, parity = Float64Test(pair, batches, task.classes).run(1)
+                self._note(parity=parity.verdict, parity_reason=parity.reason)
+            except WorkerExhausted:
+                raise
+            except (InputError, WorkerError) as error:
+                self._note(parity_reason=f"no step could be taken in float64 ({error})")
+        return work
+
+    def _time(self, kind: Kind, open_round: Callable[[], AbstractContextManager[Stage]]) -> None:
+        config = self._config
+        tasks = [task for task in config.tasks if task.kind == kind]
+        total = sum(_BUDGET_WEIGHTS[task.kind] for task in config.tasks)
+        budget_s = config.time_budget_s * _BUDGET_WEIGHTS[kind] * len(tasks) / total
+        samples: dict[Task, list[Sample]] = {task: [] for task in tasks}
+        log.info("Timing %d %s rows for about %.0f s", len(tasks), kind, budget_s)
+
+        @contextmanager
+        def by_index() -> Any:
+            with open_round() as stage:
+                yield lambda index: stage(tasks[index])
+
+        try:
+            time_suite(
+                by_index,
+                len(tasks),
+                budget_s,
+                block_s=BLOCK_S,
+                allocator=config.allocator,
+                seed=config.seed,
+                record=lambda index, sample: samples[tasks[index]].append(sample),
+            )
+        finally:
+            with shielded():
+                is_void = kind != "loader" and self.result.parity == "mismatch"
+                rows = (make_row(config, task, samples[task], is_void) for task in tasks)
+                self._note(rows=(*self.result.rows, *rows))

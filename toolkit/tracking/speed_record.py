@@ -1,0 +1,22 @@
+"""How a speed table appears in MLflow."""
+
+from toolkit.speed.config import SpeedConfig
+from toolkit.speed.table import SpeedResult
+from toolkit.tracking.records import Record
+
+
+def speed_record(config: SpeedConfig, result: SpeedResult) -> Record:
+    record = Record(params={"resolved.threads": str(config.threads)})
+    if result.device and result.input_shape:
+        record.params["resolved.device"] = result.device.name
+        record.params["resolved.input_shape"] = ",".join(map(str, result.input_shape))
+    if result.parity:
+        record.tags["parity.verdict"] = result.parity
+    if marks := {row.mark for row in result.rows if row.mark}:
+        record.tags["speed.mark"] = next(m for m in ("fail", "unsure", "pass") if m in marks)
+    for row in result.rows:
+        size = f"workers_{row.processes}" if row.kind == "loader" else f"batch_{row.batch_size}"
+        for figure in ("relative_speed", "reference_ms", "candidate_ms"):
+            is_void = row.verdict == "void" and figure == "relative_speed"
+            record.add(f"{figure}/{row.kind}_{size}", None if is_void else getattr(row, figure))
+    return record
