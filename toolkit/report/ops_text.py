@@ -85,7 +85,7 @@ def summary_lines(config: OpsConfig, result: OpsResult) -> list[str]:
     if table := _timing_table(config, result):
         lines += ["", *table_lines(table)]
         if (more := len(result.timings) - len(table) + 1) > 0:
-            lines.append(f"and {more} timings with ratios in between, in the report")
+            lines.append(f"and {more} more timings in the report")
     return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
 
 
@@ -107,8 +107,8 @@ def _listed(heading: str, cases: Sequence[CaseResult]) -> list[str]:
 def _timing_table(config: OpsConfig, result: OpsResult) -> Table:
     timed = [timing for timing in result.timings if timing.ratio]
     if len(timed) > _MOST_TIMINGS:
-        ranked = sorted(timed, key=lambda timing: timing.ratio or 0)
-        timed = [*ranked[:5], *ranked[-5:]]
+        ranked = sorted((t for t in timed if t.verdict != "void"), key=lambda t: t.ratio or 0)
+        timed = [*ranked[:5], *ranked[5:][-5:]]
     sides = [f"{config.reference} µs", f"{config.candidate} µs"]
     rows = [
         [

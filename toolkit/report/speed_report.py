@@ -97,7 +97,7 @@ def _table(config: SpeedConfig, result: SpeedResult) -> Table:
             "reference": figure(row.reference_ms),
             "candidate": figure(row.candidate_ms),
             "relative speed": ratio_text(row.relative_speed, row.relative_interval),
-            "least": figure(row.least_speed),
+            "least": f"{row.least_speed:g}" if row.least_speed else "",
             "against baseline": ratio_text(change.ratio, change.interval) if change else "",
             "mark": "void" if row.verdict == "void" else row.mark or "",
         }

@@ -100,7 +100,7 @@ class Rounds:
                 )
 
             def stage(task: Task) -> list[Side]:
-                sizes = {"batch_size": task.batch_size, "workers": task.processes}
+                sizes = {"batch_size": task.batch_size, "processes": task.processes}
                 call_each(workers, "stage_loader", files=list(map(str, files)), **sizes)
                 return [partial(per_batch, worker, task) for worker in workers]
 

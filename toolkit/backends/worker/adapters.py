@@ -17,6 +17,12 @@ from .wire import Array, Inputs, map_inputs
 _PROFILED_CALLS = 5
 
 
+def _median_call_s(events_us: list[float]) -> float | None:
+    """The events are in order of time, and each call makes the same ones."""
+    calls = np.array_split(events_us, _PROFILED_CALLS)
+    return float(np.median([call.sum() for call in calls])) / 1e6 or None
+
+
 class Adapter(ABC):
     """A framework with PyTorch's API, on one device, with TF32 and cuDNN autotuning off."""
 
@@ -126,6 +132,7 @@ class TorchAdapter(Adapter):
     def kernel_s(self, call: Callable[[], object]) -> float | None:
         profiler, on_gpu = self.lib.profiler, self.device == "cuda"
         kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * on_gpu]
+        self._repeat(call)  # the heap grows to its full size
         with profiler.profile(activities=kinds) as profile:
             self._repeat(call)
         events = profile.events()
@@ -133,7 +140,7 @@ class TorchAdapter(Adapter):
             times = [e.device_time_total for e in events if e.device_type.name == "CUDA"]
         else:
             times = [e.self_cpu_time_total for e in events if e.name.startswith("aten::")]
-        return float(sum(times)) / _PROFILED_CALLS / 1e6 or None
+        return _median_call_s(times)
 
 
 class OneFlowAdapter(Adapter):
@@ -154,10 +161,11 @@ class OneFlowAdapter(Adapter):
             self.lib.cuda.synchronize()
 
     def kernel_s(self, call: Callable[[], object]) -> float | None:
+        self._repeat(call)
         with self.lib.profiler.profile() as profile:
             self._repeat(call)
         kernels = [event for event in profile.events() if event.event_type.name == "Kernel"]
-        return float(sum(e.cuda_time_total or 0 for e in kernels)) / _PROFILED_CALLS / 1e6 or None
+        return _median_call_s([event.cuda_time_total or 0 for event in kernels])
 
 
 ADAPTERS: dict[str, type[Adapter]] = {"torch": TorchAdapter, "oneflow": OneFlowAdapter}

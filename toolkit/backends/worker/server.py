@@ -99,9 +99,9 @@ class Operations:
     def stage_forward(self, inputs: wire.Inputs) -> None:
         self._phases = {"forward": self.trainer.forward_only(inputs)}
 
-    def stage_loader(self, files: list[str], batch_size: int, workers: int) -> None:
+    def stage_loader(self, files: list[str], batch_size: int, processes: int) -> None:
         self._phases = {}  # which ends the last loader's workers
-        self._phases = {"epoch": loader_epoch(self.adapter, files, batch_size, workers)}
+        self._phases = {"epoch": loader_epoch(self.adapter, files, batch_size, processes)}
 
     def time_block(self, calls: int) -> dict[str, Any]:
         return time_block(self._phases, self.adapter.synchronize, calls)
