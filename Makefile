@@ -52,4 +52,5 @@ pins: setup
 benchmark: setup
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py
+	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/timing.py $(ARGS)

@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import psutil
@@ -79,6 +81,15 @@ def git(folder, *commands):
         subprocess.run(
             ["git", *identity, *command.split()], cwd=folder, check=True, capture_output=True
         )
+
+
+def patched_python(folder, code):
+    """Return an environment that borrows our packages, and runs `code` as its Python starts."""
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(f"{sysconfig.get_path('purelib')}\nimport patches\n")
+    (packages / "patches.py").write_text(code)
+    return folder
 
 
 def free_port():

@@ -7,6 +7,7 @@ import sysconfig
 import venv
 
 import pytest
+from support import patched_python
 from support import ROOT, SHAPE, TINY, Stored, flags, key_paths, own, spec, strict_json, tiny
 from support import samerun as command
 
@@ -93,10 +94,7 @@ def test_the_public_names_are_those_that_the_manual_lists():
 
 def test_another_interpreter_is_really_the_side(tmp_path):
     """Its environment borrows our packages, and has a PyTorch whose BatchNorm has another eps."""
-    venv.create(tmp_path / "other env", symlinks=True)
-    packages = next((tmp_path / "other env").glob("lib/*/site-packages"))
-    (packages / "borrowed.pth").write_text(f"{sysconfig.get_path('purelib')}\nimport upgraded\n")
-    (packages / "upgraded.py").write_text("""
+    patched_python(tmp_path / "other env", """
 import sys, torch
 torch.__version__ = "99.0"
 plain = torch.nn.BatchNorm2d.__init__

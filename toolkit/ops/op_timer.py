@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 AUTO_BUDGET_S = 0.3  # for each timing, which pays for all rounds of a realistic operator
 _AUTO_START_UP_S = 4  # for each round after the first
-_BLOCK_S = 0.002  # a thousand calls of a tiny operator
+BLOCK_S = 0.002  # a thousand calls of a tiny operator
 # How much one operator's time typically differs between two processes of one framework.
 _PROCESS_SPREAD = {"steady": 0.03, "system": 0.1}
 
@@ -103,7 +103,7 @@ class OpTimer:
                 partial(self._open_round, items),
                 len(items),
                 budget_s,
-                block_s=_BLOCK_S,
+                block_s=BLOCK_S,
                 allocator=config.allocator,
                 seed=config.seed,
                 record=lambda index, sample, items=items: items[index].samples.append(sample),  # type: ignore[misc]

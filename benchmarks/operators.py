@@ -1,0 +1,109 @@
+"""Does `profile-ops` time a tiny call as a bare loop does, and flag nothing between equals?
+
+`python benchmarks/operators.py`, with nothing else running. `--quick` leaves out the two runs of
+the whole catalogue, which take 25 minutes. The exit code is 1 if a target is missed.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from toolkit.backends.process import WorkerSpec
+from toolkit.backends.registry import BACKENDS
+from toolkit.measure.ratios import estimate_ratio
+from toolkit.measure.speed import by_round
+from toolkit.measure.suite import time_suite
+from toolkit.measure.timing import Block, Sample, Side
+from toolkit.ops.bench import open_sides
+from toolkit.ops.catalogue import CATALOGUE
+from toolkit.ops.op_timer import BLOCK_S
+
+LOOPS = {"abs": "lib.abs(x)", "add": "lib.add(x, y)", "plus": "x + y"}
+BARE_CALLS = 20_000
+# It shares nothing with samerun, and answers each line with the seconds of one call.
+BARE = f"""
+import importlib, sys, time, timeit
+lib = importlib.import_module(sys.argv[1])
+lib.set_num_threads(1)
+x, y = lib.randn(2, 3), lib.randn(2, 3)
+wait = lib._oneflow_internal.eager.Sync if sys.argv[1] == "oneflow" else lambda: None
+for line in sys.stdin:
+    loop = timeit.Timer(line, "import gc; gc.enable()", globals=globals())
+    started = time.perf_counter()
+    loop.timeit({BARE_CALLS})
+    wait()
+    print("seconds", (time.perf_counter() - started) / {BARE_CALLS}, flush=True)
+"""
+
+
+@contextmanager
+def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[Side]]]:
+    spec = WorkerSpec("candidate", BACKENDS[name], 1, 600, folder / "log")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    command = [spec.backend.python(), "-c", BARE, name]
+    with subprocess.Popen(command, text=True, **pipes) as bare, open_sides([spec], "cpu", 60, True) as sides:
+
+        def bare_block(statement: str, _calls: int) -> Block:
+            print(statement, file=bare.stdin, flush=True)
+            answer = next(line for line in bare.stdout if line.startswith("seconds"))
+            return Block(BARE_CALLS, {"call": float(answer.split()[1])}, 0, 0)
+
+        def stage(index: int) -> Sequence[Side]:
+            op, statement = list(LOOPS.items())[index]
+            call = replace(CATALOGUE[op].call(0), backward=False)
+            sides.ask(0, "stage", call=call.for_worker(), phase="forward")
+            return [
+                partial(bare_block, statement),
+                lambda calls: Block(**sides.ask(0, "time_block", calls=calls)),
+            ]
+
+        yield stage
+
+
+def against_bare_loop(name: str, folder: Path) -> bool:
+    samples: list[list[Sample]] = [[] for _ in LOOPS]
+    time_suite(
+        partial(bare_and_ours, name, folder),
+        len(LOOPS),
+        40,
+        block_s=BLOCK_S,
+        allocator="steady",
+        seed=0,
+        record=lambda index, sample: samples[index].append(sample),
+    )
+    ratios = [estimate_ratio(by_round(taken), 0.03) for taken in samples]
+    for statement, found in zip(LOOPS.values(), ratios, strict=True):
+        low, high = found.interval
+        print(f"{name}, {statement}: {found.ratio:.2f} ({low:.2f} to {high:.2f}) of a bare loop")
+    return all(abs(found.ratio - 1) <= 0.1 for found in ratios)
+
+
+def whole_catalogue(candidate: str, folder: Path) -> bool:
+    command = [sys.executable, "-m", "recipes", "profile-ops", "--suite=all", "--json"]
+    started = time.monotonic()
+    done = subprocess.run(
+        [*command, f"--candidate={candidate}"], cwd=folder, check=True, capture_output=True
+    )
+    minutes, result = (time.monotonic() - started) / 60, json.loads(done.stdout)
+    parities = Counter(case["parity"] for case in result["cases"])
+    verdicts = Counter(timing["verdict"] for timing in result["timings"])
+    print(f"torch against {candidate}: {minutes:.1f} minutes, {dict(parities)}, {dict(verdicts)}")
+    if candidate != "torch":
+        return minutes <= 15
+    flagged = verdicts["faster"] + verdicts["slower"]
+    return set(parities) == {"match"} and flagged <= 0.02 * verdicts.total()
+
+
+if __name__ == "__main__":
+    checks = [against_bare_loop] + [whole_catalogue] * ("--quick" not in sys.argv)
+    with tempfile.TemporaryDirectory() as scratch:
+        met = [check(name, Path(scratch)) for check in checks for name in ("torch", "oneflow")]
+    sys.exit(not all(met))
