@@ -52,6 +52,7 @@ dependencies:
   - joblib==1.6.0
   - kiwisolver==1.5.1
   - lazy-importer==0.1.0 ; python_full_version < '3.15'
+  - lmdb==3.0.0
   - mako==1.4.3
   - markupsafe==3.0.4
   - matplotlib==3.11.2
@@ -112,6 +113,7 @@ dependencies:
   - python-multipart==0.0.37
   - pywin32==312 ; sys_platform == 'win32'
   - pyyaml==6.0.5
+  - rapidfuzz==3.14.7
   - requests==2.34.2
   - safetensors==0.8.0
   - scikit-learn==1.9.1

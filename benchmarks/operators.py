@@ -49,7 +49,10 @@ def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[
     spec = WorkerSpec("candidate", BACKENDS[name], 1, 600, folder / "log")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     command = [spec.backend.python(), "-c", BARE, name]
-    with subprocess.Popen(command, text=True, **pipes) as bare, open_sides([spec], "cpu", 60, True) as sides:
+    with (
+        subprocess.Popen(command, text=True, **pipes) as bare,
+        open_sides([spec], "cpu", 60, True) as sides,
+    ):
 
         def bare_block(statement: str, _calls: int) -> Block:
             print(statement, file=bare.stdin, flush=True)

@@ -11,12 +11,15 @@ import click
 from recipes.compare import compare
 from recipes.diff import diff
 from recipes.doctor import doctor
+from recipes.eval_crnn import eval_crnn
 from recipes.flops import flops
 from recipes.image import image
 from recipes.launcher import launcher_pid
+from recipes.ocr import ocr
 from recipes.profile_ops import profile_ops
 from recipes.reproduce import reproduce
 from recipes.speed import speed
+from recipes.train_crnn import train_crnn
 from recipes.ui import ui
 from recipes.upload import upload
 from toolkit import __version__
@@ -56,7 +59,21 @@ class _Commands(click.Group):
 @click.group(
     "samerun",
     cls=_Commands,
-    commands=[compare, flops, profile_ops, speed, reproduce, diff, upload, image, doctor, ui],
+    commands=[
+        compare,
+        flops,
+        profile_ops,
+        speed,
+        train_crnn,
+        eval_crnn,
+        ocr,
+        reproduce,
+        diff,
+        upload,
+        image,
+        doctor,
+        ui,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="samerun")

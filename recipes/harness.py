@@ -63,7 +63,7 @@ class Plan(Generic[R]):
     failure: Callable[[R], CheckFailed | None] = lambda _: None  # what fails without --check too
     default_experiment: str | None = None
     tables: Callable[[R], Mapping[str, Rows]] = lambda _: {}
-    files: Callable[[R], Mapping[str, str]] = lambda _: {}  # further artifacts' texts, by path
+    files: Callable[[R], Mapping[str, str | bytes]] = lambda _: {}  # further artifacts, by path
     copies: Mapping[str, Path] = field(default_factory=dict)  # where the user also wants those
 
 
@@ -95,7 +95,7 @@ def execute(plan: Plan[R], options: RunOptions) -> None:
             if attempt.run and attempt.outcome:
                 _show(attempt, attempt.run, attempt.outcome, options.as_json)
                 for name, path in plan.copies.items():
-                    path.write_text(plan.files(attempt.job.result)[name], "utf-8", "replace")
+                    path.write_bytes(_encoded(plan.files(attempt.job.result)[name]))
                 status = attempt.outcome.status
                 overruled = (status == "KILLED" or failure) and launcher_pid() == os.getppid()
                 if overruled and attempt.is_stored and not received():
@@ -104,10 +104,15 @@ def execute(plan: Plan[R], options: RunOptions) -> None:
         raise failure
 
 
+def current_run() -> Run:
+    """From within a job, return its run."""
+    run: Run = click.get_current_context().meta[_PARENT]
+    return run
+
+
 def open_child(recipe: str, name: str) -> Run:
     """From within a job, start a run under the job's."""
-    parent: Run = click.get_current_context().meta[_PARENT]
-    return parent.open_child(recipe, name)
+    return current_run().open_child(recipe, name)
 
 
 def execute_child(
@@ -169,10 +174,9 @@ class _Attempt(Generic[R]):
 
     def _capture(self, settings: Mapping[str, str]) -> None:
         """Keep the source and the inputs' digests now, before anybody can edit them."""
-        # A child run names only some of the command's files.
-        files = {
-            n: p for n, p in located_inputs().items() if any(n in s for s in settings.values())
-        }
+        files = located_inputs()
+        if settings != typed_settings():  # a child run, which names only some of them
+            files = {n: p for n, p in files.items() if any(n in s for s in settings.values())}
         repeats = getattr(self.job.result, "repeats", Repeats())
         self._provenance, snapshot = capture(settings, files, caller_folder(), repeats)
         write_zip(snapshot.files, self._folder / SOURCE_FILE)
@@ -184,9 +188,9 @@ class _Attempt(Generic[R]):
             (folder / RESULT_FILE).write_text(self.document)
             (folder / REPORT_FILE).write_text(plan.report(result, outcome), "utf-8", "replace")
             tables = plan.tables(result)
-            for name, text in {**table_files(tables), **plan.files(result)}.items():
+            for name, content in {**table_files(tables), **plan.files(result)}.items():
                 (folder / name).parent.mkdir(exist_ok=True)
-                (folder / name).write_text(text, "utf-8", "replace", newline="")
+                (folder / name).write_bytes(_encoded(content))
             record = plan.record(result)
             record.tags |= table_tags(tables)
             if self._provenance:
@@ -206,6 +210,10 @@ class _Attempt(Generic[R]):
             run, Parcel(run.id, str(run.store), outcome.status, record), folder, caller_folder()
         )
         self.is_stored = True
+
+
+def _encoded(content: str | bytes) -> bytes:
+    return content.encode(errors="replace") if isinstance(content, str) else content
 
 
 def _show(attempt: _Attempt[R], run: Run, outcome: Outcome, as_json: bool) -> None:

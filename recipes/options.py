@@ -39,6 +39,11 @@ def typed_settings() -> dict[str, str]:
     return dict(click.get_current_context().meta[_TYPED])
 
 
+def settle(name: str, text: str) -> None:
+    """Record a setting as if it had been typed so."""
+    click.get_current_context().meta[_TYPED][name] = text
+
+
 def locate_input(name: str) -> Path:
     """Find a file that an option names. It may also lie beside the --config file."""
     meta = click.get_current_context().meta
@@ -80,7 +85,8 @@ def _read_config(ctx: click.Context, param: click.Parameter, value: str | None) 
 
     path = ctx.meta[_CONFIG] = locate(value)
     names = {p.opts[0][2:].replace("-", "_"): p.name for p in ctx.command.params if p is not param}
-    ctx.default_map = {str(names[key]): text for key, text in read_options(path, names).items()}
+    given = {str(names[key]): text for key, text in read_options(path, names).items()}
+    ctx.default_map = {**(ctx.default_map or {}), **given}
 
 
 @dataclass(frozen=True)

@@ -108,13 +108,10 @@ def speed(**options: Any) -> None:
     from toolkit.parity.zoo import resolve_model
     from toolkit.speed.config import SpeedConfig
     from toolkit.speed.images import pick_images
-    from toolkit.speed.ranks import require_ddp
 
     run, copy = RunOptions.pop(options), options.pop("markdown")
     if copy and ((copy := caller_folder() / copy).is_dir() or not copy.parent.is_dir()):
         raise InputError(f"--markdown takes a file in a folder that exists, and {copy} is none.")
-    if options["world_size"] > 1:
-        require_ddp([options[role] for role in ROLES], options["backward"])
     names = [options["model"], options["candidate_model"]]
     names[1] = names[0] if names[1].strip().lower() == "same" else names[1]
     ours, theirs = (

@@ -72,7 +72,13 @@ def test_an_operator_outside_the_catalogue_can_have_edge_cases(tmp_path):
         ("- {op: relux}", "the catalogue has no relux"),
         ("- &a [*a]", "nested more than 12 deep"),
         ("[" * 5000, "nested"),
-        ("- &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(f"- &{b} [{f'*{a},' * 10}]\n" for a, b in zip("abcdefg", "bcdefgh", strict=True)), "over 100,000"),
+        (
+            "- &a [1,1,1,1,1,1,1,1,1,1]\n"
+            + "".join(
+                f"- &{b} [{f'*{a},' * 10}]\n" for a, b in zip("abcdefg", "bcdefgh", strict=True)
+            ),
+            "over 100,000",
+        ),
     ],
 )
 def test_a_mistake_gets_one_message_and_nothing_is_run(tmp_path, text, words):
@@ -81,7 +87,9 @@ def test_a_mistake_gets_one_message_and_nothing_is_run(tmp_path, text, words):
     assert words in str(raised.value)
 
 
-KEYS = st.sampled_from(["shape", "values", "dtype", "dtypes", "range", "inputs", "arguments", "edges"])
+KEYS = st.sampled_from(
+    ["shape", "values", "dtype", "dtypes", "range", "inputs", "arguments", "edges"]
+)
 VALUES = st.recursive(
     st.one_of(st.integers(-2, 4), st.floats(), st.booleans(), st.sampled_from(["int8", "2x3", ""])),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
@@ -90,7 +98,9 @@ VALUES = st.recursive(
 
 
 @settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from(["add", "SGD", "fill_", "nn.ELU"]), st.dictionaries(KEYS, VALUES, max_size=3))
+@given(
+    st.sampled_from(["add", "SGD", "fill_", "nn.ELU"]), st.dictionaries(KEYS, VALUES, max_size=3)
+)
 def test_any_entry_is_refused_or_can_be_sent(tmp_path, op, entry):
     with suppress(InputError):
         for case in read(tmp_path, yaml.safe_dump([{"op": op, **entry}])):

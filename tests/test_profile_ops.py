@@ -28,7 +28,9 @@ def first(tmp_path_factory):
 
 
 def test_the_result_has_the_released_keys_and_each_parity(first):
-    assert set((ROOT / "tests/formats/profile-ops-v1.txt").read_text().split()) <= key_paths(first.result)
+    assert set((ROOT / "tests/formats/profile-ops-v1.txt").read_text().split()) <= key_paths(
+        first.result
+    )
     parities = {(case["op"], case["case"]): case["parity"] for case in first.result["cases"]}
     assert (parities["mish", "realistic"], parities["mish", "large"]) == ("match", "mismatch")
     assert parities["Adamax", "tiny"] == "unsupported"
@@ -53,7 +55,13 @@ def test_coverage_counts_only_what_ran(first):
     keys = ("present", "parity_checked", "errors_checked", "profiled")
     assert [rows["nn.functional.mish"][key] for key in keys] == [True, True, False, True]
     assert [rows["optim.Adamax"][key] for key in keys] == [False] * 4
-    assert [rows["nn.Conv2d"][key] for key in (*keys, "doc_example")] == [True, False, False, False, True]
+    assert [rows["nn.Conv2d"][key] for key in (*keys, "doc_example")] == [
+        True,
+        False,
+        False,
+        False,
+        True,
+    ]
     share = 100 * sum(row["present"] for row in rows.values()) / len(rows)
     assert math.isclose(first.run.data.metrics["coverage_percent/present"], share)
     assert "| nn.functional.mish " in first.store.artifact(first.run, "coverage.md").read_text()

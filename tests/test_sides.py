@@ -3,12 +3,21 @@
 import re
 import subprocess
 import sys
-import sysconfig
-import venv
 
 import pytest
-from support import patched_python
-from support import ROOT, SHAPE, TINY, Stored, flags, key_paths, own, spec, strict_json, tiny
+from support import (
+    ROOT,
+    SHAPE,
+    TINY,
+    Stored,
+    flags,
+    key_paths,
+    own,
+    patched_python,
+    spec,
+    strict_json,
+    tiny,
+)
 from support import samerun as command
 
 import samerun
@@ -94,12 +103,15 @@ def test_the_public_names_are_those_that_the_manual_lists():
 
 def test_another_interpreter_is_really_the_side(tmp_path):
     """Its environment borrows our packages, and has a PyTorch whose BatchNorm has another eps."""
-    patched_python(tmp_path / "other env", """
+    patched_python(
+        tmp_path / "other env",
+        """
 import sys, torch
 torch.__version__ = "99.0"
 plain = torch.nn.BatchNorm2d.__init__
 torch.nn.BatchNorm2d.__init__ = lambda self, width: plain(self, width, eps=1e-3)
-""")
+""",
+    )
     options = {"model": f"{TINY}:clean", "input_shape": "3,8,8", "steps": 1, "time_budget": 0}
     other = ["--candidate=torch", "--candidate-python=other env"]
     done = command(tmp_path, "compare", *flags(options), *other)

@@ -45,7 +45,11 @@ def slow():
 
 @pytest.mark.parametrize(
     ("speed", "mark"),
-    [(Ratio(1, (0.5, 2)), "pass"), (Ratio(0.8, (0.7, 0.95)), "unsure"), (Ratio(0.8, (0.7, 0.89)), "fail")],
+    [
+        (Ratio(1, (0.5, 2)), "pass"),
+        (Ratio(0.8, (0.7, 0.95)), "unsure"),
+        (Ratio(0.8, (0.7, 0.89)), "fail"),
+    ],
 )
 def test_a_row_fails_only_when_its_whole_interval_misses(speed, mark):
     assert mark_of(speed, 0.9) == mark
@@ -85,7 +89,9 @@ def test_steps_ddp_and_loaders_run_in_both_frameworks(tmp_path):
     options = flags({**OPTIONS, **more, "least_speed": "0.001,loader=1000"})
     command = [*isolated, BIN / "samerun", "speed", *options, "--check", "--json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
-    assert (done.returncode, "too slow: loader, 2 workers." in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, "too slow: loader, 2 workers." in done.stderr) == (1, True), (
+        done.stderr
+    )
     result = strict_json(done.stdout)
     assert set((ROOT / "tests/formats/speed-v1.txt").read_text().split()) <= key_paths(result)
     assert [(row["name"], row["mark"]) for row in result["rows"]] == [

@@ -31,6 +31,7 @@ class WorkerSpec:
     timeout_s: float  # for one request
     log_path: Path
     python: Path | None = None  # instead of the backend's own
+    is_named: bool = True  # in the message about a user's mistake
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -104,7 +105,8 @@ class Worker:
             return reply["value"]
         message = reply["message"]
         if reply["failure"] == "mistake":
-            raise InputError(f"{self.spec.role.capitalize()} ({self.spec.backend.name}): {message}")
+            side = f"{self.spec.role.capitalize()} ({self.spec.backend.name}): "
+            raise InputError(side * self.spec.is_named + message)
         if reply["failure"] == "memory":
             raise self._failure("ran out of memory", f"{message}. {_LESS_MEMORY}", WorkerExhausted)
         raise self._failure("failed", message)

@@ -47,6 +47,8 @@ class Operator:
         if (wide := tiny.in_dtype("float64")) != tiny:
             yield replace(case, name="float64", call=wide)
         yield replace(case, name="default arguments", compares="defaults")
+        if self.arguments and tiny.kind != "module":
+            yield replace(case, name="no arguments", call=replace(tiny, arguments={}))
         for name, inputs in self.others.items():
             yield replace(case, name=name, call=replace(self, inputs=inputs).call(seed))
         for name, values in self.options.items():

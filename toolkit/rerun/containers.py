@@ -8,14 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlparse
 
 from toolkit.backends.devices import has_nvidia_driver
 from toolkit.errors import InputError, SamerunError
 from toolkit.interrupts import shielded
 from toolkit.provenance import git, machine
 from toolkit.provenance.sources import own_folder
-from toolkit.tracking.store import Store
+from toolkit.tracking.store import Store, local_folder
 
 log = logging.getLogger(__name__)
 
@@ -133,10 +132,9 @@ def run(job: Job, store: Store, artifact_uris: Sequence[str], to_stderr: bool = 
 def _store_folders(store: Store, artifact_uris: Sequence[str]) -> list[Path]:
     """Return the folders of the database and of artifacts that are files, made by the caller."""
     folders = [store.file.parent] if store.file else []
-    for uri in artifact_uris:
-        if uri.startswith(("/", "file:")):
-            folders.append(Path(unquote(urlparse(uri).path) if uri.startswith("file:") else uri))
-            folders[-1].mkdir(parents=True, exist_ok=True)
+    for folder in filter(None, map(local_folder, artifact_uris)):
+        folder.mkdir(parents=True, exist_ok=True)
+        folders.append(folder)
     return folders
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from toolkit.backends.registry import BACKENDS
+from toolkit.errors import InputError
 from toolkit.measure.ratios import Ratio
 from toolkit.measure.timing import Allocator
 from toolkit.parity.batches import batch_form
@@ -54,6 +56,11 @@ class SpeedConfig:
 
     def __post_init__(self) -> None:
         batch_form(max(self.batch_sizes), self.input_shape, self.model.input_shape, None)
+        if self.world_size > 1 and not self.backward:
+            raise InputError("DDP does its work in the backward pass. Leave --world-size at 1.")
+        for name in (self.reference, self.candidate) if self.world_size > 1 else ():
+            if BACKENDS[name].mode != "eager":
+                raise InputError(f"--world-size needs eager backends, and {name} is not.")
 
     @property
     def models(self) -> tuple[ModelSource, ModelSource]:

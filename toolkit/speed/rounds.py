@@ -9,6 +9,7 @@ from typing import Any
 
 from toolkit.backends.pool import call_each, collect, running
 from toolkit.backends.process import Worker, WorkerSpec
+from toolkit.backends.ranks import running_ranks
 from toolkit.backends.worker.wire import Tensors
 from toolkit.errors import WorkerError
 from toolkit.measure.timing import Block, Side
@@ -16,7 +17,6 @@ from toolkit.parity.batches import Batches
 from toolkit.parity.pair import build_pair
 from toolkit.parity.zoo import ModelSource
 from toolkit.speed.config import SpeedConfig, Task
-from toolkit.speed.ranks import running_ranks
 
 Stage = Callable[[Task], list[Side]]
 

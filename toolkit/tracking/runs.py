@@ -15,10 +15,11 @@ from mlflow.utils import name_utils
 
 from toolkit import __version__
 from toolkit.errors import InputError, SamerunError
+from toolkit.files import write_atomically
 from toolkit.outcome import Status
 from toolkit.provenance.machine import user_name
 from toolkit.tracking.records import Record, as_markdown
-from toolkit.tracking.store import Store
+from toolkit.tracking.store import Store, local_folder
 
 
 class Run:
@@ -98,6 +99,14 @@ class Run:
     def log_folder(self, folder: Path) -> None:
         with self.store.reporting_failure():
             self._client.log_artifacts(self.id, str(folder))
+
+    def replace_file(self, path: Path, folder: str) -> None:
+        """Store a file over its last version, which stays whole if this process dies meanwhile."""
+        with self.store.reporting_failure():
+            if root := local_folder(self.artifact_uri):
+                write_atomically(root / folder / path.name, path.read_bytes())
+            else:  # servers and object stores take an upload whole or not at all
+                self._client.log_artifact(self.id, str(path), folder)
 
     def end(self, status: Status, at_ms: int | None = None) -> None:
         with self.store.reporting_failure():

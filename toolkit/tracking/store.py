@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlparse
 
 import filelock
 
@@ -26,6 +26,13 @@ _SQLITE = "sqlite:///"
 
 def _without_credentials(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def local_folder(artifact_uri: str) -> Path | None:
+    """Return where artifacts lie, if that is on this machine's disk."""
+    if artifact_uri.startswith("file:"):
+        return Path(unquote(urlparse(artifact_uri).path))
+    return Path(artifact_uri) if artifact_uri.startswith("/") else None
 
 
 def _sqlite_uri(path: Path) -> str:

@@ -74,14 +74,12 @@ class Adapter(ABC):
             raise RuntimeError(f"a test convolution and product gave {square}, not 256")
         return str(self.lib.cuda.get_device_name(0)) if device == "cuda" else None
 
-    def join(self, rank: int, world_size: int, meeting: str) -> None:
-        """Become one rank of a group, with a GPU of its own. `meeting` is a shared file's URI."""
+    def join(self, rank: int, world_size: int, gpu: int, meeting: str, backend: str | None) -> None:
+        """Become one rank of a group, with a GPU of its own. `meeting` is PyTorch's init_method."""
         if self.device == "cuda":
-            if (gpus := self.lib.cuda.device_count()) < world_size:
-                raise Mistake(
-                    f"--world-size {world_size} needs as many GPUs, and there are {gpus}."
-                )
-            self.lib.cuda.set_device(rank)
+            if (gpus := self.lib.cuda.device_count()) <= gpu:
+                raise Mistake(f"Rank {rank} needs a GPU of its own, and there are only {gpus}.")
+            self.lib.cuda.set_device(gpu)
 
     def tensor(self, array: Array) -> Any:
         dtype = getattr(self.lib, array.dtype.name)
@@ -124,9 +122,9 @@ class TorchAdapter(Adapter):
         if self.device == "cuda":
             self.lib.cuda.synchronize()
 
-    def join(self, rank: int, world_size: int, meeting: str) -> None:
-        super().join(rank, world_size, meeting)  # all that OneFlow needs: it joins at import
-        backend = "nccl" if self.device == "cuda" else "gloo"
+    def join(self, rank: int, world_size: int, gpu: int, meeting: str, backend: str | None) -> None:
+        super().join(rank, world_size, gpu, meeting, backend)  # OneFlow itself joins at import
+        backend = backend or ("nccl" if self.device == "cuda" else "gloo")
         self.lib.distributed.init_process_group(backend, meeting, rank=rank, world_size=world_size)
 
     def kernel_s(self, call: Callable[[], object]) -> float | None:

@@ -18,14 +18,14 @@ _SAVE_AGAIN = "Save it with torch.save(model.state_dict(), FILE), or as safetens
 def read_checkpoint(adapter: Adapter, path: Path) -> Tensors:
     """Tell the format by content. Floats come back as float32."""
     torch = adapter.lib
-    state = _state_dict(torch, _load(torch, path), path)
+    state = _state_dict(torch, load_content(torch, path), path)
     return {
         name: adapter.array(tensor.float() if tensor.is_floating_point() else tensor)
         for name, tensor in state.items()
     }
 
 
-def _load(torch: Any, path: Path) -> object:
+def load_content(torch: Any, path: Path) -> object:
     with path.open("rb") as file:
         head = file.read(64)
     if head.startswith(b"version https://git-lfs"):

@@ -13,6 +13,8 @@ _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate mem
 class Mistake(Exception):
     """The user's model or options are at fault."""
 
+    exit_code = 2  # as the host's InputError, which code loaded by `load_part` may raise
+
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(t in str(error).lower() for t in _OUT_OF_MEMORY)

@@ -32,6 +32,7 @@ class Operations:
     adapter: Adapter
     trainer: Trainer
     ops: OpBench
+    part: object
     _mode: str
     _phases: Phases
 
@@ -46,6 +47,11 @@ class Operations:
 
     def use_device(self, device: str) -> str | None:
         return self.adapter.use_device(device)
+
+    def load_part(self, root: str, module: str) -> None:
+        """Make `part` from a module of the host's. Only for a worker in the host's environment."""
+        sys.path.insert(0, root)
+        self.part = importlib.import_module(module).Part(self.adapter)
 
     def describe_zoo(self) -> str:
         name = self.adapter.zoo_module
@@ -118,9 +124,9 @@ def _answer(operations: Operations, request: dict[str, Any]) -> dict[str, Any]:
         owner, _, name = request["operation"].rpartition(".")
         target = getattr(operations, owner) if owner else operations
         return {"value": getattr(target, name)(**request["arguments"])}
-    except Mistake as mistake:
-        return {"failure": "mistake", "message": str(mistake)}
     except Exception as error:
+        if getattr(error, "exit_code", None) == Mistake.exit_code:
+            return {"failure": "mistake", "message": str(error)}
         traceback.print_exc()
         kind = "memory" if is_out_of_memory(error) else "error"
         return {"failure": kind, "message": one_line(error)}

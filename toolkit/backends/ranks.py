@@ -2,7 +2,7 @@
 
 import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +11,16 @@ import psutil
 
 from toolkit.backends.pool import collect, running
 from toolkit.backends.process import Worker, WorkerSpec
-from toolkit.backends.registry import BACKENDS
-from toolkit.errors import InputError
-
-
-def require_ddp(backends: Sequence[str], backward: bool) -> None:
-    if not backward:
-        raise InputError("DDP does its work in the backward pass. Leave --world-size at 1.")
-    if compiled := [name for name in backends if BACKENDS[name].mode != "eager"]:
-        raise InputError(f"--world-size needs eager backends, and {compiled[0]} is not.")
 
 
 @contextmanager
-def running_ranks(spec: WorkerSpec, device: str, world_size: int) -> Iterator[list[Worker]]:
+def running_ranks(
+    spec: WorkerSpec,
+    device: str,
+    world_size: int,
+    meeting: str | None = None,
+    backend: str | None = None,
+) -> Iterator[list[Worker]]:
     """Yield the joined ranks, which share the side's threads."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -52,8 +49,9 @@ def running_ranks(spec: WorkerSpec, device: str, world_size: int) -> Iterator[li
             for rank in range(world_size)
         ]
         with running(specs, device) as workers:
-            meeting = Path(folder, "meeting").as_uri()  # a TCP store would listen everywhere
+            # A TCP store would listen everywhere.
+            group = {"meeting": meeting or Path(folder, "meeting").as_uri(), "backend": backend}
             for rank, worker in enumerate(workers):
-                worker.submit("adapter.join", rank=rank, world_size=world_size, meeting=meeting)
+                worker.submit("adapter.join", rank=rank, world_size=world_size, gpu=rank, **group)
             collect(workers)
             yield workers

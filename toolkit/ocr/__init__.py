@@ -1,0 +1,1 @@
+"""Text recognition with a CRNN: lines, labels, training and scoring."""

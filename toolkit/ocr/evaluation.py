@@ -1,0 +1,62 @@
+"""Scores a stored CRNN on labelled lines."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+from toolkit.backends.devices import choose_device
+from toolkit.errors import InputError
+from toolkit.ocr.alphabet import named
+from toolkit.ocr.labels import read_labels
+from toolkit.ocr.real_lines import Audit
+from toolkit.ocr.recogniser import open_recogniser, worker_spec
+from toolkit.ocr.results import EvalResult
+from toolkit.ocr.scoring import score_lines
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    model: str
+    data: list[Path]
+    alphabet: str | None
+    direction: str | None
+    max_cer: float
+    device: str
+    threads: int
+    timeout_s: float
+    weights: Path = field(repr=False)
+
+
+class Evaluation:
+    def __init__(self, config: EvalConfig, folder: Path) -> None:
+        self.result = EvalResult()
+        self._config = config
+        self._spec = worker_spec(config.threads, config.timeout_s, folder / "logs")
+
+    def run(self) -> EvalResult:
+        config, audit, seen = self._config, Audit(), set[str]()
+        device = choose_device(config.device, [self._spec])
+        with open_recogniser(self._spec, device.name) as recogniser:
+            digest = recogniser.load(config.weights, config.alphabet, config.direction)
+            design = recogniser.design
+            self.result = EvalResult(device=device, design=design, weights_sha256=digest)
+            entries = chain.from_iterable(map(read_labels, config.data))
+            samples = (
+                seen.update(entry.text) or (entry.name, line, entry.text)  # type: ignore[func-returns-value]
+                for entry, line in audit.prepared(entries, design, to_learn=False)
+            )
+            score = score_lines(recogniser.read, samples)
+        self.result = replace(self.result, **vars(score), **audit.fields())
+        if not score.samples:
+            first = audit.skipped[0]
+            raise InputError(
+                f"--data has no line to score: {audit}. First {first.image}: {first.detail}."
+            )
+        if unknown := seen - set(design.alphabet):
+            log.info(
+                "These count as errors, because the model cannot write them: %s", named(unknown)
+            )
+        return self.result

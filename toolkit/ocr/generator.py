@@ -1,0 +1,52 @@
+"""Generated lines. Each depends only on the settings, the seed and its index."""
+
+import random
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from PIL import Image
+
+from toolkit.ocr.corpus import Corpus, random_text, read_corpus
+from toolkit.ocr.drawing import draw_line
+from toolkit.ocr.fonts import drawn_by
+
+_RANDOM_SHARE = 0.1  # of lines beside a corpus, so that rare characters are learnt too
+
+
+@dataclass(frozen=True)
+class Generator:
+    alphabet: str
+    direction: str
+    fonts: list[str]
+    corpus_paths: list[str]
+    lengths: list[int]  # the fewest and the most characters
+    degradation: str
+    seed: int
+
+    def sample(self, index: int, stream: str = "training") -> tuple[Image.Image, str]:
+        rng = random.Random(f"{self.seed} {stream} {index}")
+        font = rng.choice(self.fonts)
+        text = self._text(rng, font)
+        wear = rng.choice(["print", "scan"]) if self.degradation == "mixed" else self.degradation
+        return draw_line(text, font, self.direction, wear, rng), text
+
+    @cached_property
+    def corpora(self) -> list[Corpus]:
+        return [read_corpus(Path(path)) for path in self.corpus_paths]
+
+    @cached_property
+    def _drawable(self) -> dict[str, tuple[list[str], frozenset[str]]]:
+        sets = {font: drawn_by(font).intersection(self.alphabet) for font in self.fonts}
+        return {font: (sorted(known - {" "}), known) for font, known in sets.items()}
+
+    def _text(self, rng: random.Random, font: str) -> str:
+        (letters, known), length = self._drawable[font], rng.randint(*self.lengths)
+        has_space = " " in self.alphabet
+        if self.corpora and rng.random() >= _RANDOM_SHARE:
+            corpus = rng.choice(self.corpora)
+            is_one_word = corpus.is_word_list and not has_space
+            line = corpus.word(rng) if is_one_word else corpus.line(rng, length)
+            if text := " ".join("".join(filter(known.__contains__, line)).split()):
+                return text
+        return random_text(rng, letters, length, has_space)
