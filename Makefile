@@ -52,5 +52,6 @@ pins: setup
 benchmark: setup
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py
+	$(BIN)/python benchmarks/crnn.py
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/timing.py $(ARGS)

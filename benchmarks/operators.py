@@ -24,10 +24,10 @@ from toolkit.measure.suite import time_suite
 from toolkit.measure.timing import Block, Sample, Side
 from toolkit.ops.bench import open_sides
 from toolkit.ops.catalogue import CATALOGUE
-from toolkit.ops.op_timer import BLOCK_S
+from toolkit.ops.op_timer import block_s
 
 LOOPS = {"abs": "lib.abs(x)", "add": "lib.add(x, y)", "plus": "x + y"}
-BARE_CALLS = 20_000
+BARE_CALLS = 5000
 # It shares nothing with samerun, and answers each line with the seconds of one call.
 BARE = f"""
 import importlib, sys, time, timeit
@@ -76,8 +76,8 @@ def against_bare_loop(name: str, folder: Path) -> bool:
     time_suite(
         partial(bare_and_ours, name, folder),
         len(LOOPS),
-        40,
-        block_s=BLOCK_S,
+        45,
+        blocks_s=[block_s(WorkerSpec("", BACKENDS[name], 1, 0, folder), "cpu")] * 2,
         allocator="steady",
         seed=0,
         record=lambda index, sample: samples[index].append(sample),

@@ -104,7 +104,9 @@ def _config(options: dict[str, Any]) -> "TrainConfig":
     if options["samples"]:
         useful_fonts(fonts, alphabet or "")
     # A thread that must share its core with a loader holds all the others up.
-    threads = options["threads"] or max(1, default_threads() - options["workers"] * launch.local_size)
+    threads = options["threads"] or max(
+        1, default_threads() - options["workers"] * launch.local_size
+    )
     start = find_start(options)
     options |= {
         "alphabet": alphabet,

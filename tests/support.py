@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 import psutil
+import pytest
 
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
@@ -20,6 +21,11 @@ ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "tests" / "models" / "tiny.py"
 BIN = Path(sys.executable).parent
 SHAPE = (3, 8, 8)
+_LOOPBACK_UP = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # set flags: up, running
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 def tiny(function):
@@ -73,6 +79,15 @@ def finish(process):
 
 def samerun(folder, *arguments, **variables):
     return finish(start(folder, "samerun", *arguments, **variables))
+
+
+def on_loopback_only(folder, program, *arguments):
+    """Run what listens on every interface, as OneFlow's DDP and torchrun do, without a network."""
+    isolated = ["unshare", "--map-root-user", "--net", sys.executable, "-c", _LOOPBACK_UP]
+    if subprocess.run([*isolated, "/bin/true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no network namespace")
+    command = [*isolated, BIN / program, *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
 
 
 def git(folder, *commands):

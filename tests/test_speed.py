@@ -1,12 +1,20 @@
 """`speed`: its marks by arithmetic, and the command on real frameworks."""
 
 import math
-import subprocess
 from types import SimpleNamespace
 
 import pytest
 from PIL import Image
-from support import BIN, ROOT, TINY, Stored, flags, key_paths, samerun, strict_json
+from support import (
+    ROOT,
+    TINY,
+    Stored,
+    flags,
+    key_paths,
+    on_loopback_only,
+    samerun,
+    strict_json,
+)
 
 from toolkit.errors import InputError
 from toolkit.measure.ratios import Ratio
@@ -22,12 +30,6 @@ OPTIONS = {
     "time_budget": 0.5,
     "threads": 1,
 }
-# OneFlow's DDP listens on every interface, so it gets a network that has only loopback.
-LOOPBACK_ONLY = """
-import fcntl, os, socket, struct, sys
-fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # set flags: up, running
-os.execv(sys.argv[1], sys.argv[1:])
-"""
 SLOWED = """
 import time, torch
 class Net(torch.nn.Linear):
@@ -80,15 +82,11 @@ def test_an_image_folder_is_searched_deep_and_a_broken_file_is_named(tmp_path):
 
 
 def test_steps_ddp_and_loaders_run_in_both_frameworks(tmp_path):
-    isolated = ["unshare", "--map-root-user", "--net", BIN / "python", "-c", LOOPBACK_ONLY]
-    if subprocess.run([*isolated, "/bin/true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no network namespace, which OneFlow's DDP must be kept in")
     (tmp_path / "my images").mkdir()
     Image.new("L", (40, 30)).save(tmp_path / "my images" / "a.jpg")
     more = {"world_size": 2, "loader_workers": 2, "images": "my images", "markdown": "comment.md"}
     options = flags({**OPTIONS, **more, "least_speed": "0.001,loader=1000"})
-    command = [*isolated, BIN / "samerun", "speed", *options, "--check", "--json"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    done = on_loopback_only(tmp_path, "samerun", "speed", *options, "--check", "--json")
     assert (done.returncode, "too slow: loader, 2 workers." in done.stderr) == (1, True), (
         done.stderr
     )

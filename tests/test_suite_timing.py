@@ -36,7 +36,7 @@ def timed(calls_s, budget_s, broken=None):
         open_round,
         len(calls_s),
         budget_s,
-        block_s=0.01,
+        blocks_s=[0.01, 0.01],
         allocator="steady",
         seed=0,
         record=lambda item, sample: samples[item].append(sample),

@@ -16,6 +16,7 @@ class Backend:
     counters: tuple[str, ...]  # operation counters that understand its models
     environment: Mapping[str, str] = field(default_factory=dict)
     mode: str = "eager"  # the worker's trainer
+    queues_work: bool = False  # a call returns before its work is done, on a CPU too
     profiled_devices: tuple[str, ...] = ("cpu", "cuda")  # where its profiler gives kernel times
 
     @property
@@ -37,6 +38,7 @@ _ONEFLOW = Backend(
     _oneflow_python,
     counters=("flowflops_eager", "flowflops_graph"),
     environment={"ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION": "0"},  # on by default
+    queues_work=True,
     profiled_devices=("cuda",),  # without a GPU driver it aborts
 )
 

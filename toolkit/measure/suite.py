@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from toolkit.measure.timing import LEAST_PAIRS, Allocator, Sample, Sampler, Side, random_orders
 
 ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
-_WARM_UP_BLOCKS = 20  # as long as this many blocks take is always allowed
+_WARM_UP_PAIRS = 10  # as long as this many take is always allowed
 
 
 class Untimeable(Exception):
@@ -20,7 +20,7 @@ def time_suite(
     count: int,
     budget_s: float,
     *,
-    block_s: float,
+    blocks_s: Sequence[float],
     allocator: Allocator,
     seed: int,
     record: Callable[[int, Sample], None],
@@ -33,6 +33,7 @@ def time_suite(
     """
     rng, items = random.Random(seed), list(range(count))
     least_s = [0.0] * count  # of each item in a round, once that is known
+    calls: dict[int, list[int]] = {}  # so that only the first round must find a block's size
     deadline = start_up_s = 0.0
     for index in range(ROUNDS):
         rounds = ROUNDS - index
@@ -54,7 +55,8 @@ def time_suite(
                 try:
                     sampler = Sampler(stage(item), index, clock)
                     sampler.allocator = allocator
-                    sampler.warm_up(max(share_s / 4, _WARM_UP_BLOCKS * block_s), block_s)
+                    sampler.calls = calls.setdefault(item, sampler.calls)
+                    sampler.warm_up(max(share_s / 4, _WARM_UP_PAIRS * sum(blocks_s)), blocks_s)
                     overhead_s = clock() - started
                     least_s[item] = overhead_s + LEAST_PAIRS * sampler.pair_s
                     pairs = max(LEAST_PAIRS, int((share_s - overhead_s) / sampler.pair_s))

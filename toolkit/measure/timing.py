@@ -80,7 +80,7 @@ def time_pairs(
             start_up_s = clock() - opened
             deadline = min(deadline, clock() + budget_s)
             sampler = Sampler(current.sides, index, clock)
-            sampler.warm_up(_WARM_UP_SHARE * budget_s, min(BLOCK_S, budget_s / 50))
+            sampler.warm_up(_WARM_UP_SHARE * budget_s, [min(BLOCK_S, budget_s / 50)] * 2)
             if current.steady_allocator:
                 for first in random_orders(
                     max(1, int(_SYSTEM_SHARE * budget_s / sampler.pair_s)), rng
@@ -113,29 +113,32 @@ class Sampler:
 
     def __init__(self, sides: Sequence[Side], index: int, clock: Callable[[], float]) -> None:
         self._sides, self._index, self._clock = sides, index, clock
-        self._calls = [1, 1]
+        self.calls = [1, 1]  # in a block of each side
         self.allocator: Allocator = "system"
         self.pair_s = math.inf
 
     def sample(self, reference_first: bool) -> Sample:
         started = self._clock()
         order = (0, 1) if reference_first else (1, 0)
-        blocks = {side: self._sides[side](self._calls[side]) for side in order}
+        blocks = {side: self._sides[side](self.calls[side]) for side in order}
         self.pair_s = min(self.pair_s, self._clock() - started)
         return Sample(self._index, self.allocator, reference_first, blocks[0], blocks[1])
 
-    def warm_up(self, most_s: float, block_s: float) -> None:
+    def warm_up(self, most_s: float, blocks_s: Sequence[float]) -> None:
         """Run until neither side is getting faster, and settle the calls in a block."""
         deadline = self._clock() + most_s
         before, steady = [math.inf, math.inf], [False, False]
         while not all(steady):
             sample = self.sample(reference_first=True)
             times = [sample.reference.total_s, sample.candidate.total_s]
-            calls = [max(1, round(block_s / t)) for t in times]
-            more = zip(times, calls, self._calls, strict=True)
-            self.pair_s += sum(t * max(0, new - old) for t, new, old in more)
-            steady = [s or t >= _STEADY * b for s, t, b in zip(steady, times, before, strict=True)]
-            self._calls, before = calls, times
+            for side, (time_s, block_s) in enumerate(zip(times, blocks_s, strict=True)):
+                old, new = self.calls[side], max(1, round(block_s / time_s))
+                self.pair_s += time_s * max(0, new - old)
+                # Too short a block is mostly the wait at its end, and says nothing of a call.
+                is_filled = new <= 2 * old
+                steady[side] = is_filled and (steady[side] or time_s >= _STEADY * before[side])
+                self.calls[side] = new
+            before = times
             if self._clock() >= deadline:
                 return
 

@@ -13,8 +13,13 @@ MOST_BYTES = 64 * 2**20
 
 _WORD_CHARACTERS = 30  # a file of such short lines without spaces is a list of words
 # How a word list is dressed up as running text: a pattern, and its weight.
-_FORMS = {"{}": 160, "{},": 12, "{}.": 12, "({})": 2, "({}": 2, "{})": 2, "{}-": 3, "{};": 1}
-_FORMS |= {"{}:": 2, "[{}]": 1, '"{}"': 1, "{}?": 0.5, "{}!": 0.5, "{}/{}": 1, "{}-{}": 4}  # type: ignore[dict-item]
+_FORMS = {
+    "{}": 160,
+    **dict.fromkeys(("{},", "{}."), 12),
+    **dict.fromkeys(("{}-", "{}-{}", "({})"), 4),
+    **dict.fromkeys(("({}", "{})", "{}:", "{}.,"), 2),
+    **dict.fromkeys(("{};", "[{}]", "``{}", "{}''", "{}/{}", "{}?", "{}%", "{} &", "{} = {}"), 1),
+}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,14 @@ from toolkit.ocr.drawing import draw_line
 from toolkit.ocr.fonts import drawn_by
 
 _RANDOM_SHARE = 0.1  # of lines beside a corpus, so that rare characters are learnt too
+_TYPESET = {
+    "``": "\N{LEFT DOUBLE QUOTATION MARK}",
+    "''": "\N{RIGHT DOUBLE QUOTATION MARK}",
+    "`": "\N{LEFT SINGLE QUOTATION MARK}",
+    "'": "\N{RIGHT SINGLE QUOTATION MARK}",
+    "fi": "\N{LATIN SMALL LIGATURE FI}",
+    "fl": "\N{LATIN SMALL LIGATURE FL}",
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Generator:
         font = rng.choice(self.fonts)
         text = self._text(rng, font)
         wear = rng.choice(["print", "scan"]) if self.degradation == "mixed" else self.degradation
-        return draw_line(text, font, self.direction, wear, rng), text
+        return draw_line(self._typeset(text, font, rng), font, self.direction, wear, rng), text
 
     @cached_property
     def corpora(self) -> list[Corpus]:
@@ -39,6 +47,14 @@ class Generator:
     def _drawable(self) -> dict[str, tuple[list[str], frozenset[str]]]:
         sets = {font: drawn_by(font).intersection(self.alphabet) for font in self.fonts}
         return {font: (sorted(known - {" "}), known) for font, known in sets.items()}
+
+    def _typeset(self, text: str, font: str, rng: random.Random) -> str:
+        """Print often has another glyph for what a transcript spells in ASCII."""
+        is_typeset = self.corpora and self.direction == "horizontal" and rng.random() < 0.7
+        for typed, glyph in _TYPESET.items() if is_typeset else ():
+            if glyph in drawn_by(font) and glyph not in self.alphabet:
+                text = text.replace(typed, glyph)
+        return text
 
     def _text(self, rng: random.Random, font: str) -> str:
         (letters, known), length = self._drawable[font], rng.randint(*self.lengths)

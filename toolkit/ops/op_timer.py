@@ -21,11 +21,16 @@ from toolkit.ops.config import OpsConfig
 
 log = logging.getLogger(__name__)
 
-AUTO_BUDGET_S = 0.3  # for each timing, which pays for all rounds of a realistic operator
+AUTO_BUDGET_S = 0.35  # for each timing, which pays for two or three rounds
 _AUTO_START_UP_S = 4  # for each round after the first
-BLOCK_S = 0.002  # a thousand calls of a tiny operator
+_BLOCK_S = 0.002  # a thousand calls of a tiny operator
+_QUEUED_BLOCK_S = 0.012  # waiting for OneFlow's thread takes half a millisecond
 # How much one operator's time typically differs between two processes of one framework.
 _PROCESS_SPREAD = {"steady": 0.03, "system": 0.1}
+
+
+def block_s(spec: WorkerSpec, device: str) -> float:
+    return _QUEUED_BLOCK_S if spec.backend.queues_work or device == "cuda" else _BLOCK_S
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class OpTimer:
                 partial(self._open_round, items),
                 len(items),
                 budget_s,
-                block_s=BLOCK_S,
+                blocks_s=[block_s(spec, self._device) for spec in self._specs],
                 allocator=config.allocator,
                 seed=config.seed,
                 record=lambda index, sample, items=items: items[index].samples.append(sample),  # type: ignore[misc]

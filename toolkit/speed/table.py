@@ -119,7 +119,7 @@ class SpeedTable:
                 by_index,
                 len(tasks),
                 budget_s,
-                block_s=BLOCK_S,
+                blocks_s=[BLOCK_S] * 2,
                 allocator=config.allocator,
                 seed=config.seed,
                 record=lambda index, sample: samples[tasks[index]].append(sample),

@@ -53,7 +53,9 @@ def log_model(run: Run, weights: Path, image: bytes, text: str, timeout_s: float
 def _save(weights: Path, folder: Path, model: Model) -> None:
     outputs = Schema([ColSpec("string", "text"), ColSpec("double", "confidence")])
     versions = {name: importlib.metadata.version(name).partition("+")[0] for name in _NEEDED}
-    with warnings.catch_warnings(record=True):  # MLflow's advice on type hints, which no filter stops
+    with warnings.catch_warnings(
+        record=True
+    ):  # MLflow's advice on type hints, which no filter stops
         mlflow.pyfunc.save_model(
             folder,
             python_model=str(Path(__file__).with_name("crnn_pyfunc.py")),
