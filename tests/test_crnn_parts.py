@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from support import ROOT
 
+from toolkit.backends.worker.failures import Mistake
 from toolkit.errors import InputError
 from toolkit.ocr.alphabet import NAMED
 from toolkit.ocr.checkpoints import Checkpoint, read_checkpoint
@@ -71,7 +72,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
             return (tmp_path / "ran").touch, ()
 
     torch.save({"model": Payload()}, tmp_path / "crnn.pth")
-    with pytest.raises(InputError, match="could run code"):
+    with pytest.raises(Mistake, match="could run code"):
         read_checkpoint(tmp_path / "crnn.pth", "ab", "horizontal")
     assert not (tmp_path / "ran").exists()
 

@@ -129,7 +129,7 @@ def test_a_missing_operator_is_one_unsupported_case_and_a_repeated_finding_is_in
 def test_the_generated_cases_find_oneflows_known_differences(oneflow, op, name, words):
     result = check_case(oneflow, case_of(op, name), 0, "cpu")
     assert words in result.findings[0].detail
-    assert check_case(oneflow, case_of(op, "float64"), 0, "cpu").parity == "match" or op == "AdamW"
+    assert check_case(oneflow, case_of(op, "tiny"), 0, "cpu").parity == "match" or op == "AdamW"
 
 
 def test_a_findings_script_shows_it_in_the_two_frameworks(oneflow):

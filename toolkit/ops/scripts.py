@@ -66,7 +66,7 @@ def script(call: Call, aspects: Collection[str], device: str, several: bool = Fa
         tracked += [name] * tracks
         lines.append(f"{name} = {_operand(operand, on + ', requires_grad=True' * tracks)}")
     lines += _work(call.changed(lambda place, _: names[place]), call.dtype, device)
-    lines.append("print(out)")
+    lines.append("print(*out)" if several else "print(out)")  # OneFlow's named tuples crash later
     if "form" in aspects:
         facts = "repr(out), type(out), getattr(out, 'is_leaf', None)"
         lines.append(f"print({facts}{', out is x1' * bool(names)})")

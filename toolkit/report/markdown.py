@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 def escaped(text: str) -> str:
     """Keep text from becoming markup, a link or a mention. `a_b` needs nothing."""
-    plain = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace("@", "&#64;")
-    return re.sub(r"([\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", plain)
+    plain = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"([\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", plain).replace("@", "&#64;")
 
 
 def table_lines(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:

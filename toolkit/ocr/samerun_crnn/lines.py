@@ -34,7 +34,8 @@ class Design:
     def frames(self, length_px: int) -> int:
         if self.arch == "compact":
             return length_px // 4
-        return length_px // 4 - 3 if self.direction == "horizontal" else length_px // 16 - 1
+        is_horizontal = self.direction == "horizontal"
+        return length_px // 4 - 3 if is_horizontal else (length_px // 4 + 3) // 4 - 1
 
     def padded_px(self, length_px: int, frames: int = 1) -> int:
         """Return the length that a line is read at, which depends on nothing but the line."""
