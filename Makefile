@@ -19,7 +19,7 @@ ui: setup
 	$(BIN)/samerun ui $(ARGS)
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs a Docker engine. BASE and NETWORK are passed to the build: see docs/image.md.
 image-test: setup-dev

@@ -51,7 +51,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         (_, small), (wait, large) = (train(Path(scratch), n) for n in (LINES, 10 * LINES))
     print(f"the loop waited for data {wait:.1%} of the time (under 10%)")
-    print(
-        f"memory: {small:.0f} MB, then {large:.0f} MB: {large / small:.2f} (under 1.1)"
-    )
+    print(f"memory: {small:.0f} MB, then {large:.0f} MB: {large / small:.2f} (under 1.1)")
     sys.exit(not (wait < 0.1 and large / small < 1.1))

@@ -26,7 +26,7 @@ fonts:
 degradation: scan
 lengths: [6, 48]
 samples: 16384
-epochs: 10
+epochs: 8
 val_samples: 400
 batch_size: 16
 world_size: 2

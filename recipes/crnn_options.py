@@ -1,18 +1,13 @@
-"""The options of `train-crnn`, and what the CRNN commands share."""
+"""The options of `train-crnn`, and those that the CRNN commands share."""
 
-import os
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from recipes.launcher import caller_folder
-from recipes.options import F, locate_input, setting, with_options
+from recipes.options import F, setting, with_options
 from recipes.types import FiniteRange, Listed, OrAuto
-from toolkit.errors import InputError
 
 CHAMPION_URI = "models:/crnn@champion"
 GENERATED_LINES = 8192  # in an epoch
@@ -79,7 +74,7 @@ def training_options(command: F) -> F:
             click.IntRange(0, 10**8),
             "N",
             "auto",
-            f"Generated lines in an epoch. auto is {GENERATED_LINES}, or 0 with --data.",
+            f"Generated lines in an epoch. auto is {GENERATED_LINES}, or 0 with --data alone.",
         ),
         _number("--val-samples", _COUNT, 1000, "Generated lines to validate on."),
         paths(
@@ -171,40 +166,3 @@ def training_options(command: F) -> F:
         max_cer_option,
     ]
     return with_options(options, command)
-
-
-def listed_paths(text: str | None, option: str, word: str = "") -> list[Path | None]:
-    """Find each of `a,b`, unless the whole is a path. `word` among them becomes None."""
-    is_whole = text and os.path.exists(locate_input(text))  # noqa: PTH110 - Path's raises for a long name
-    names = [text or ""] if is_whole else [name.strip() for name in (text or "").split(",")]
-    paths = [
-        None if name.lower() == word else locate_input(name).absolute() for name in names if name
-    ]
-    if missing := [path for path in paths if path and not os.path.exists(path)]:  # noqa: PTH110
-        raise InputError(f"{option}: {missing[0]} does not exist.")
-    return paths
-
-
-def labelled_paths(text: str | None, option: str) -> list[Path]:
-    """Return the paths, each of which holds labels in a known format."""
-    from toolkit.ocr.labels import read_labels
-
-    paths = list(filter(None, listed_paths(text, option)))
-    for path in paths:
-        read_labels(path)
-    return paths
-
-
-def scratch_folder() -> Path:
-    """Return a new folder that lasts as long as the command."""
-    made = tempfile.TemporaryDirectory(prefix="samerun-")
-    return Path(click.get_current_context().with_resource(made))
-
-
-def stored_weights(name: str) -> Path:
-    from toolkit.tracking.crnn_models import fetch_weights
-    from toolkit.tracking.store import Store
-
-    return fetch_weights(
-        name.strip(), Store.locate(caller_folder()), locate_input, scratch_folder()
-    )

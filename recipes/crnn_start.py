@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recipes.crnn_options import scratch_folder, stored_weights
+from recipes.crnn_inputs import scratch_folder, stored_weights
 from recipes.launcher import caller_folder
 from recipes.options import locate_input, setting
 from recipes.types import OrAuto

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from recipes import crnn_options
+from recipes import crnn_inputs, crnn_options
 from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
 from recipes.types import OrAuto
 from toolkit.errors import InputError
@@ -39,7 +39,7 @@ def eval_crnn(**options: Any) -> None:
     from toolkit.ocr.evaluation import EvalConfig, Evaluation
 
     run = RunOptions.pop(options)
-    if not (data := crnn_options.labelled_paths(options["data"], "--data")):
+    if not (data := crnn_inputs.labelled_paths(options["data"], "--data")):
         raise InputError("Give the lines to score as --data: a label file or a folder.")
     config = EvalConfig(
         options["model"],
@@ -50,7 +50,7 @@ def eval_crnn(**options: Any) -> None:
         options["device"],
         options["threads"] or default_threads(),
         options["timeout"],
-        crnn_options.stored_weights(options["model"]),
+        crnn_inputs.stored_weights(options["model"]),
     )
 
     from recipes.harness import Plan, execute

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from recipes import crnn_options
+from recipes import crnn_inputs, crnn_options
 from recipes.options import locate_input
 from toolkit import defaults
 from toolkit.errors import InputError
@@ -36,8 +36,8 @@ def ocr(
     from toolkit.ocr.recogniser import open_recogniser, prepared, worker_spec
     from toolkit.ocr.samerun_crnn.lines import BadImage
 
-    weights, rows, faults = crnn_options.stored_weights(model), [], []
-    spec = worker_spec(default_threads(), defaults.TIMEOUT_S, crnn_options.scratch_folder())
+    weights, rows, faults = crnn_inputs.stored_weights(model), [], []
+    spec = worker_spec(default_threads(), defaults.TIMEOUT_S, crnn_inputs.scratch_folder())
     with open_recogniser(spec, choose_device(device, [spec]).name) as recogniser:
         recogniser.load(weights, alphabet and read_alphabet(alphabet, locate_input), direction)
         for image in images:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from recipes import crnn_options
-from recipes.crnn_options import labelled_paths, listed_paths
+from recipes.crnn_inputs import labelled_paths, listed_paths, scratch_folder
 from recipes.crnn_start import find_start, resume_option
 from recipes.launcher import caller_folder
 from recipes.options import Recipe, RunOptions, locate_input, run_options, settle, typed_settings
@@ -36,7 +36,7 @@ def train_crnn(**options: Any) -> None:
 
     if config.launch.rank:  # the first rank makes the run, and does the talking
         logging.getLogger("toolkit").setLevel(logging.WARNING)
-        Training(config, None, crnn_options.scratch_folder()).run()
+        Training(config, None, scratch_folder()).run()
         return
 
     # Imported only now, so that a mistake in the options is told at once.
@@ -86,16 +86,17 @@ def _config(options: dict[str, Any]) -> "TrainConfig":
     if launch.rank is not None:  # so that a rerun or a resume starts as many ranks by itself
         settle("world_size", str(launch.world_size))
         settle("dist_url", "auto")
-    options["optimizer"] = options["optimizer"] or (
-        "adadelta" if options["arch"] == "classic" else "adamw"
-    )
+    start = find_start(options)
+    is_classic = options["arch"] == "classic" or (start and start.epoch and not start.best)
+    options["optimizer"] = options["optimizer"] or ("adadelta" if is_classic else "adamw")
     optimisation = Optimisation.resolve(
         *(options.pop(field.name) for field in fields(Optimisation))
     )
     if options["samples"] is None:
-        options["samples"] = 0 if options["data"] else crnn_options.GENERATED_LINES
-    if not options["samples"] and (not options["data"] or options["fonts"] or options["corpus"]):
-        raise InputError("No line is generated. Give --samples, or only --data.")
+        generates = options["fonts"] or options["corpus"] or not options["data"]
+        options["samples"] = crnn_options.GENERATED_LINES if generates else 0
+    if not (options["samples"] or options["data"]):
+        raise InputError("There is nothing to train on. Give --data, or more --samples than 0.")
     if len(lengths := options["lengths"]) > 2:
         raise InputError("--lengths takes the fewest and the most characters, such as 3,8.")
     places = listed_paths(options["fonts"], "--fonts", "auto") or [None]
@@ -107,7 +108,6 @@ def _config(options: dict[str, Any]) -> "TrainConfig":
     threads = options["threads"] or max(
         1, default_threads() - options["workers"] * launch.local_size
     )
-    start = find_start(options)
     options |= {
         "alphabet": alphabet,
         "data": labelled_paths(options["data"], "--data"),

@@ -13,6 +13,14 @@ from toolkit.backends.pool import running  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Each file goes whole to one of two processes. A slow one that started last would leave one idle.
+SLOWEST_FIRST = ["train_crnn", "sides", "compare", "reproduce", "speed", "failure", "profile_ops"]
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
 
 @pytest.fixture(scope="module")
 def workers(tmp_path_factory):

@@ -57,6 +57,11 @@ def test_too_small_a_budget_is_overrun_for_one_least_round_only():
     assert [len(taken) for taken in samples] == [LEAST_PAIRS] * 2
 
 
+def test_what_is_left_of_the_budget_goes_into_part_of_a_round():
+    samples, used_s = timed([0.1] * 50, 100)  # a round takes 60 s
+    assert used_s <= 100 and {len(by_round(taken)) for taken in samples} == {1, 2}
+
+
 def noisy(rng, ratio):
     """Four rounds of five pairs, in processes that differ by 10%."""
     logs = np.log(ratio) + rng.normal(0, 0.1, (4, 1)) + rng.normal(0, 0.03, (4, 5))

@@ -38,9 +38,10 @@ def time_suite(
     for index in range(ROUNDS):
         rounds = ROUNDS - index
         if index:
-            rounds = min(rounds, int((deadline - clock()) / (start_up_s + sum(least_s))))
-        if rounds < 1 or not items:
-            return
+            left_s = deadline - clock()
+            if not items or left_s < 2 * start_up_s + min(least_s[item] for item in items):
+                return
+            rounds = max(1, min(rounds, int(left_s / (start_up_s + sum(least_s)))))
         opened = clock()
         with open_round() as stage:
             start_up_s = clock() - opened
@@ -52,13 +53,18 @@ def time_suite(
                 started = clock()
                 share_s = least_s[item] + (ends - started - waiting_s) / (count - done)
                 waiting_s -= least_s[item]
+                if index and started + least_s[item] > deadline:
+                    continue  # the last round may be a part of one
                 try:
                     sampler = Sampler(stage(item), index, clock)
+                    staging_s = clock() - started
                     sampler.allocator = allocator
                     sampler.calls = calls.setdefault(item, sampler.calls)
-                    sampler.warm_up(max(share_s / 4, _WARM_UP_PAIRS * sum(blocks_s)), blocks_s)
+                    warm_s = max(share_s / 4, _WARM_UP_PAIRS * sum(blocks_s))
+                    sampler.warm_up(warm_s, blocks_s)
+                    warm_pairs = 1 if sampler.pair_s > warm_s else 2  # when it is sized already
                     overhead_s = clock() - started
-                    least_s[item] = overhead_s + LEAST_PAIRS * sampler.pair_s
+                    least_s[item] = staging_s + (warm_pairs + LEAST_PAIRS) * sampler.pair_s
                     pairs = max(LEAST_PAIRS, int((share_s - overhead_s) / sampler.pair_s))
                     for taken, first in enumerate(random_orders(pairs, rng)):
                         if taken >= LEAST_PAIRS and clock() > started + share_s:

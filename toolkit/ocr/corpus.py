@@ -54,7 +54,7 @@ class Corpus:
                 number = str(rng.randrange(10 ** rng.randint(1, 4)))
                 return number + f".{rng.randrange(100)}" * (kind < 0.03)
             if kind < 0.16:
-                return f"{word[0].upper()}."  # an initial
+                return f"{word[:1].upper()}."  # an initial
             return word.upper() if kind < 0.23 else word.capitalize() if kind < 0.4 else word
 
         (form,) = rng.choices(list(_FORMS), list(_FORMS.values()))

@@ -1,6 +1,7 @@
 """Scores a stored CRNN on labelled lines."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -12,7 +13,7 @@ from toolkit.ocr.labels import read_labels
 from toolkit.ocr.real_lines import Audit
 from toolkit.ocr.recogniser import open_recogniser, worker_spec
 from toolkit.ocr.results import EvalResult
-from toolkit.ocr.scoring import score_lines
+from toolkit.ocr.scoring import Sample, score_lines
 
 log = logging.getLogger(__name__)
 
@@ -44,17 +45,16 @@ class Evaluation:
             design = recogniser.design
             self.result = EvalResult(device=device, design=design, weights_sha256=digest)
             entries = chain.from_iterable(map(read_labels, config.data))
-            samples = (
-                seen.update(entry.text) or (entry.name, line, entry.text)  # type: ignore[func-returns-value]
-                for entry, line in audit.prepared(entries, design, to_learn=False)
-            )
-            score = score_lines(recogniser.read, samples)
+
+            def samples() -> Iterator[Sample]:
+                for entry, line in audit.prepared(entries, design, to_learn=False):
+                    seen.update(entry.text)
+                    yield entry.name, line, entry.text
+
+            score = score_lines(recogniser.read, samples())
         self.result = replace(self.result, **vars(score), **audit.fields())
         if not score.samples:
-            first = audit.skipped[0]
-            raise InputError(
-                f"--data has no line to score: {audit}. First {first.image}: {first.detail}."
-            )
+            raise InputError(f"--data has no line that can be used: {audit.in_full()}")
         if unknown := seen - set(design.alphabet):
             log.info(
                 "These count as errors, because the model cannot write them: %s", named(unknown)

@@ -77,6 +77,9 @@ class Audit:
             "data_sha256": self.digest.hexdigest() if is_used else None,
         }
 
+    def in_full(self) -> str:
+        return f"{self}. For example {self.skipped[-1].image}: {self.skipped[-1].detail}."
+
     def __str__(self) -> str:
         return ", ".join(f"{count} for {reason}" for reason, count in self.counts.items())
 

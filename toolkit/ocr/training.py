@@ -16,8 +16,8 @@ from toolkit.measure.flops import summarise_cost
 from toolkit.ocr.config import TrainConfig, epoch_file
 from toolkit.ocr.real_lines import Audit
 from toolkit.ocr.recogniser import Recogniser, worker_spec
-from toolkit.ocr.results import FLOPS_LENGTH_PX, Epoch, Registration, TrainResult
-from toolkit.ocr.samerun_crnn.lines import BadImage
+from toolkit.ocr.registration import Registry, register
+from toolkit.ocr.results import FLOPS_LENGTH_PX, Epoch, TrainResult
 from toolkit.ocr.scoring import Sample, Score, score_lines
 from toolkit.ocr.training_data import TrainingData, gather, settle_design
 
@@ -28,7 +28,7 @@ _REPORT_STEPS = 20
 _MOST_CACHED_LINES = 2000  # of validation, kept ready between epochs
 
 
-class Tracker(Protocol):
+class Tracker(Registry, Protocol):
     """Where a training's progress and its model go while it runs."""
 
     def log_steps(self, figures: dict[str, float]) -> None: ...
@@ -37,17 +37,6 @@ class Tracker(Protocol):
 
     def keep(self, checkpoint: Path) -> bool:
         """Store it now, and say whether that worked."""
-
-    def log_model(self, weights: Path, image: bytes, text: str) -> str:
-        """Return its URI, once a fresh process has read `text` from `image` with it."""
-
-    def register(self, model_uri: str) -> tuple[str, str] | None:
-        """Return its name and version, if it is to be registered."""
-
-    def champion(self, folder: Path) -> tuple[str, Path] | None:
-        """Return the holder's version and its weights."""
-
-    def crown(self, version: str) -> None: ...
 
 
 class Training:
@@ -232,19 +221,9 @@ class Training:
         )
         uri = tracker.log_model(weights, self._data.first_image(), score.examples[0].predicted)
         self._note(model_uri=uri)
-        if not (registered := tracker.register(uri)):
-            return
-        holder, holder_cer = tracker.champion(self._scratch / "champion"), None
-        if holder:
-            recogniser.load(holder[1])
-            holder_cer = self._holder_cer()
-        wins = holder_cer is None or (score.cer or 0) < holder_cer
-        if wins:
-            tracker.crown(registered[1])
-        self._note(registration=Registration(*registered, wins, holder and holder[0], holder_cer))
 
-    def _holder_cer(self) -> float | None:
-        try:
+        def cer_of(path: Path) -> float | None:
+            recogniser.load(path)
             return self._validate().cer
-        except BadImage:  # too long for its direction, so it reads none of them
-            return 1.0
+
+        self._note(registration=register(tracker, uri, score.cer or 0, cer_of, self._scratch))

@@ -4,7 +4,7 @@ import io
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from toolkit.errors import InputError
@@ -87,36 +87,27 @@ def gather(config: TrainConfig, design: Design, folder: Path, audit: Audit) -> T
     source = f"{config.val_samples} generated lines"
     if config.data:
         log.info("Checking the labelled lines")
-        entries = _entries(config.data)
-        kept = (
-            entries if config.val_data else (e for e in entries if e.problem or not is_held_out(e))
-        )
-        real = LineIndex(folder / "training").write(audit.usable(kept, design, to_learn=True))
-        _require(real, "--data", "train on", audit)
-    if config.data or config.val_data:
-        own = (e for e in _entries(config.data) if is_held_out(e) and not e.problem)
-        entries = _entries(config.val_data) if config.val_data else own
-        held_out = LineIndex(folder / _VALIDATION).write(audit.usable(entries, design, False))
-        source = (
-            f"{len(held_out)} lines {'of --val-data' if config.val_data else 'held out of --data'}"
-        )
-        if real and not (held_out or config.val_data):
+        real = _checked(config.data, "--data", design, folder / "data", audit)
+    if config.val_data:
+        held_out = _checked(config.val_data, "--val-data", design, folder / "val-data", audit)
+        source = f"{len(held_out)} lines of --val-data"
+    elif real:
+        held_out = LineIndex(folder / "held-out").write(filter(is_held_out, real))
+        if 0 < len(held_out) < len(real):
+            real = LineIndex(folder / "rest").write(filterfalse(is_held_out, real))
+            source = f"{len(held_out)} lines held out of --data"
+        else:
             held_out, source = real, f"the {len(real)} training lines, too few to hold any out"
-        _require(held_out, "--val-data", "score", audit)
     if audit.counts:
         log.info("Lines left out: %s. The report lists them", audit)
     return TrainingData(real, generator, held_out, config.val_samples, source, audit)
 
 
-def _require(index: LineIndex, option: str, purpose: str, audit: Audit) -> None:
+def _checked(paths: list[Path], option: str, design: Design, at: Path, audit: Audit) -> LineIndex:
+    index = LineIndex(at).write(audit.usable(_entries(paths), design, option == "--data"))
     if not index:
-        first = audit.skipped[0] if audit.skipped else None
-        why = (
-            f"{audit}. First {first.image}: {first.detail}"
-            if first
-            else "all were held out. Add --val-data"
-        )
-        raise InputError(f"{option} has no line to {purpose}: {why}.")
+        raise InputError(f"{option} has no line that can be used: {audit.in_full()}")
+    return index
 
 
 def _entries(paths: list[Path]) -> Iterator[Labelled]:

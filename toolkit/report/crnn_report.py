@@ -10,6 +10,7 @@ from toolkit.ocr.results import FLOPS_LENGTH_PX, EvalResult, TrainResult
 from toolkit.outcome import Outcome
 from toolkit.report import crnn_plots
 from toolkit.report.page import embed, render
+from toolkit.report.terminal import printable
 
 _MOST_IN_A_LINE = 6
 _MOST_SKIPPED_SHOWN = 500
@@ -35,7 +36,7 @@ def summary_lines(title: str, result: EvalResult) -> list[str]:
     if result.skipped:
         lines.append(f"Skipped    {_skipped_text(result)}")
         lines += [f"           {s.image}: {s.detail}" for s in result.skipped[:_MOST_IN_A_LINE]]
-    return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+    return printable(lines)
 
 
 def tables(result: EvalResult) -> dict[str, list[dict[str, Any]]]:
@@ -63,7 +64,7 @@ def crnn_page(title: str, result: EvalResult, outcome: Outcome) -> str:
     def source(png: bytes) -> str:
         return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
-    design, is_training = result.design, isinstance(result, TrainResult)
+    design = result.design
     epochs = result.epochs if isinstance(result, TrainResult) else ()
     groups = {"The first lines": result.examples, "The worst errors": result.worst}
     skipped = [[s.image, s.reason, s.detail] for s in result.skipped[:_MOST_SKIPPED_SHOWN]]
@@ -75,7 +76,7 @@ def crnn_page(title: str, result: EvalResult, outcome: Outcome) -> str:
         result=result,
         score=_score_text(result),
         model=_model_text(result) if isinstance(result, TrainResult) else None,
-        registration=getattr(result, "registration", None) if is_training else None,
+        registration=getattr(result, "registration", None),
         plots=[embed(axes) for axes in crnn_plots.curves(epochs)] if epochs else [],
         histograms=source(crnn_plots.histograms_png(epochs)) if epochs else None,
         readings={
@@ -123,7 +124,7 @@ def _setup_text(result: EvalResult) -> str:
             f"{result.params:,} parameters",
             f"{result.flops / 1e6:.1f} MFLOPs at {FLOPS_LENGTH_PX} px",
         ]
-    return ", ".join(parts + [device.name for device in [result.device] if device])
+    return ", ".join([*parts, result.device.name] if result.device else parts)
 
 
 def _skipped_text(result: EvalResult) -> str:

@@ -9,7 +9,7 @@ from toolkit.ops.config import OpsConfig
 from toolkit.ops.coverage import shares
 from toolkit.ops.profiling import OpsResult
 from toolkit.report.ops_tables import finding_text
-from toolkit.report.terminal import Table, figure, ratio_text, table_lines
+from toolkit.report.terminal import Table, figure, printable, ratio_text, table_lines
 
 _MOST_FINDINGS = 12  # of each group
 _MOST_TIMINGS = 24
@@ -86,7 +86,7 @@ def summary_lines(config: OpsConfig, result: OpsResult) -> list[str]:
         lines += ["", *table_lines(table)]
         if (more := len(result.timings) - len(table) + 1) > 0:
             lines.append(f"and {more} more timings in the report")
-    return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+    return printable(lines)
 
 
 def _listed(heading: str, cases: Sequence[CaseResult]) -> list[str]:

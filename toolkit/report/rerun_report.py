@@ -4,6 +4,7 @@ from typing import Any
 
 from toolkit.outcome import Outcome
 from toolkit.report.page import render
+from toolkit.report.terminal import printable
 from toolkit.rerun.explanation import Explanation
 from toolkit.rerun.values import Difference
 
@@ -46,8 +47,7 @@ def summary_lines(title: str, result: Explanation) -> list[str]:
     lines += [f"Note       {note}" for note in result.notes]
     for difference in result.differences:
         lines += ["", *difference.patch.split("\n")] if difference.patch else []
-    # Stored text may hold a terminal's control codes.
-    return ["".join(c if c.isprintable() or c == "\t" else "?" for c in line) for line in lines]
+    return printable(lines)
 
 
 def rerun_page(title: str, result: Explanation, outcome: Outcome) -> str:

@@ -18,6 +18,11 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
+def printable(lines: Sequence[str]) -> list[str]:
+    """Take out a terminal's control codes, which a user's or a stored text may hold."""
+    return ["".join(c if c.isprintable() or c == "\t" else "?" for c in line) for line in lines]
+
+
 def figure(value: float | None) -> str:
     """Give three digits, or more where there are more before the point."""
     if value is None:
