@@ -25,6 +25,8 @@ LISTINGS = {
     "a space for the tab": f"a b.png {QUOTED}\nc.JPG NA",
     "ICDAR": 'a b.png, "say \\"hi\\", NA"\nc.JPG, "NA"',
     "EasyOCR": f"filename,words\na b.png,{QUOTED}\nc.JPG,NA",
+    "all quoted": '"a b.png"\t"say ""hi"", NA"\n"c.JPG"\t"NA"',
+    "empty columns": f"filename,words,\na b.png,{QUOTED},\nc.JPG,NA,",
     "a spreadsheet": 'Filename;Words\n"a b.png";"say ""hi"", NA"\n;\nc.JPG;NA',
 }
 DOCUMENTS = {
@@ -117,6 +119,8 @@ def test_mmocrs_own_files_agree(name):
     [
         ({"labels.txt": "a.png\tcafé".encode("cp1252")}, "not UTF-8"),
         ({"labels.txt": "just some\nprose"}, "line 1: it names no image"),
+        ({"labels.csv": "filename,words,remarks\na.png,a,b"}, "more than two columns"),
+        ({"labels.txt": "a.png\ta\t0.9"}, "more than two columns"),
         ({"labels.json": "[" * 100_000}, "not valid JSON"),
         ({"train.txt": "", "val.txt": ""}, "Give one: train.txt, val.txt"),
         ({f"scan_{n}.png": "" for n in range(3)}, "all its images are named scan_N"),
@@ -129,7 +133,11 @@ def test_what_is_no_data_set_is_refused_with_its_cause(tmp_path, files, words):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1).filter(str.strip))
+@given(
+    st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1).filter(
+        lambda t: t.strip() and '""' not in t
+    )
+)
 def test_any_text_after_a_tab_is_the_label(tmp_path, text):
     write(tmp_path, {"labels.txt": f"a.png\t{text}\n"})
     assert found(tmp_path / "labels.txt") == [("a.png", normalised(text))]

@@ -25,7 +25,9 @@ _LABEL_FILES = ("labels.json", "labels.jsonl", "labels.csv", "labels.tsv", "labe
 _IMAGE_FOLDERS = ("", "images", "imgs", "..")
 _GT = ".gt.txt"
 _ENTRY = re.compile(rf'(?i)("?)(.{{1,1000}}?\.(?:{"|".join(_ENDINGS)}))\1(?: *([\t,;])| +|$)(.*)')
-_HEADING = re.compile(r"(?i)\W*(sep=.|(file_?\s?name|image|path)\W+(words|text|label)\W*)")
+_HEADING = re.compile(
+    r'(?i)sep=.|\W*(?:file_?\s?name|image|path)\W+(?:words|text|label)"?([\t,;].*)?'
+)
 _MJSYNTH = re.compile(r"\d+_(.+)_(\d+)")
 _TRDG = re.compile(r"(.+)_\d+")
 
@@ -163,8 +165,13 @@ def _named_images(folder: Path) -> Iterator[Labelled]:
 
 def _listing(path: Path) -> Iterator[Labelled]:
     """PaddleOCR, ICDAR, MJSynth, EasyOCR, TRDG and MMOCR: an image, a separator, the text."""
-    for number, line in enumerate(map(str.strip, text_lines(path)), 1):
-        if not line.strip(",; ") or _HEADING.fullmatch(line[:100]):
+    padding = ""  # a spreadsheet's empty columns
+    for number, whole in enumerate(map(str.strip, text_lines(path)), 1):
+        if heading := _HEADING.fullmatch(whole[:100]):
+            if (padding := heading[1] or "").strip(",;"):
+                raise InputError(f"{path} has more than two columns. Keep the image and the text.")
+            continue
+        if not (line := whole.removesuffix(padding)).strip(",; "):
             continue
         if several := re.fullmatch(r'(\[\s*".*?"\s*\])\s+(.*)', line):
             names = _parsed(several[1])
@@ -175,13 +182,18 @@ def _listing(path: Path) -> Iterator[Labelled]:
             yield Labelled(f"{path}, line {number}", "", problem="it names no image")
             continue
         quote, name, separator, text = match.groups()
+        if separator == "\t" and "\t" in text.strip():
+            yield Labelled(f"{path}, line {number}", "", problem="it has more than two columns")
+            continue
         yield _entry(_located(path, name), _label_text(name, separator, text, bool(quote)))
 
 
 def _label_text(name: str, separator: str | None, text: str, is_all_quoted: bool) -> str:
     if (own := _MJSYNTH.fullmatch(Path(name).stem)) and text.strip() in (own[2], ""):
         return own[1]
-    if separator not in (",", ";") or not (quoted := re.fullmatch(r'( *)"(.*)"', text)):
+    if not (separator and (quoted := re.fullmatch(r'( *)"(.*)"', text))):
+        return text
+    if separator == "\t" and not (is_all_quoted or '""' in quoted[2]):
         return text
     if quoted[1] or '\\"' in quoted[2]:  # ICDAR
         return re.sub(r'\\(["\\])', r"\1", quoted[2])

@@ -53,10 +53,8 @@ def ops_page(config: OpsConfig, result: OpsResult, outcome: Outcome) -> str:
 def _timing_table(result: OpsResult) -> Table:
     def row(timing: OpTiming) -> list[str]:
         sides = [timing.sides[role] for role in ROLES]
-        rates = [
-            f"{figure(s.gflop_per_s)} GFLOP/s" if s.gflop_per_s else f"{figure(s.gb_per_s)} GB/s"
-            for s in sides
-        ]
+        rates = " / ".join(figure(side.gflop_per_s or side.gb_per_s) for side in sides)
+        unit = "GFLOP/s" if sides[0].gflop_per_s else "GB/s"
         return [
             *(timing.op, timing.case, timing.phase, str(timing.threads), figure(timing.ratio)),
             " to ".join(map(figure, timing.interval or ())),
@@ -65,11 +63,11 @@ def _timing_table(result: OpsResult) -> Table:
             " / ".join(
                 figure(s.kernel_us) or "none" for s in sides if any(x.kernel_us for x in sides)
             ),
-            *(rate if rate[0] != " " else "" for rate in rates),
+            f"{rates} {unit}" if sides[0].gflop_per_s or sides[0].gb_per_s else "",
         ]
 
     heading = ["operator", "case", "pass", "threads", "ratio", "interval", "verdict"]
-    heading += ["ref. µs", "cand. µs", "kernel µs", "ref. rate", "cand. rate"]
+    heading += ["ref. µs", "cand. µs", "kernel µs", "rate"]
     return [heading, *(row(timing) for timing in result.timings if timing.ratio)]
 
 

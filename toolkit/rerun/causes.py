@@ -88,7 +88,9 @@ def _inputs(provenance: Mapping[str, Any]) -> dict[str, Any]:
 
 def _packages(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[Difference]:
     def listing(environment: Mapping[str, Any]) -> dict[str, str]:
-        return {"python": environment["python"], **environment["packages"]}
+        # samerun's own code is in the snapshot, installed or not.
+        others = {n: version for n, version in environment["packages"].items() if n != "samerun"}
+        return {"python": environment["python"], **others}
 
     yield from _changed("packages", {"image": ours["image"]}, {"image": theirs["image"]})
     host = list(_changed("packages", listing(ours), listing(theirs)))
