@@ -10,7 +10,7 @@ from toolkit.report import markdown
 from toolkit.report.page import COLOURS, embed, ratio_plot, render
 from toolkit.report.terminal import Table, figure, ratio_text, table_lines
 from toolkit.speed.config import SpeedConfig
-from toolkit.speed.rows import Row
+from toolkit.speed.rows import Row, worst_mark
 from toolkit.speed.table import SpeedResult
 
 MARKDOWN_FILE = "speed.md"
@@ -73,13 +73,12 @@ def tables(result: SpeedResult) -> dict[str, list[dict[str, Any]]]:
 
 
 def speed_page(config: SpeedConfig, result: SpeedResult, outcome: Outcome) -> str:
-    marks = {row.mark for row in result.rows}
     return render(
         "speed.html",
         outcome=outcome,
         title=title(config),
         setup=_setup_text(config, result),
-        mark=next((mark for mark in ("fail", "unsure", "pass") if mark in marks), None),
+        mark=worst_mark(row.mark for row in result.rows),
         marks=_marks_text(result),
         parity=result.parity,
         parity_reason=result.parity_reason,

@@ -14,7 +14,7 @@ from toolkit.parity.zoo import ZOO, ModelSource
 Kind = Literal["step", "ddp", "loader"]
 
 LOADER_BATCH_SIZE = 16
-# OneFlow takes 20 s for a ResNet-50 step at batch 16 and 224 px on two cores.
+# Even at this size, OneFlow takes 6 s for a ResNet-50 step at batch 16 on two cores.
 CPU_SIDE_PX = 96
 
 

@@ -1,7 +1,7 @@
 """A row of the speed table, and its mark against a least speed and a baseline."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -55,7 +55,7 @@ def make_row(config: SpeedConfig, task: Task, samples: Sequence[Sample], is_void
         relative_speed=relative.ratio,
         relative_interval=relative.interval,
         against_baseline=change,
-        mark="fail" if is_void else min(marks, key=_WORST_FIRST.index, default=None),
+        mark="fail" if is_void else worst_mark(marks),
     )
 
 
@@ -74,6 +74,10 @@ def quotient(top: Ratio, bottom: Ratio) -> Ratio:
 def mark_of(speed: Ratio, least: float) -> Mark:
     """Fail only on evidence: noise alone must not turn a pull request red."""
     return "fail" if speed.interval[1] < least else "unsure" if speed.ratio < least else "pass"
+
+
+def worst_mark(marks: Iterable[Mark | None]) -> Mark | None:
+    return min((mark for mark in marks if mark), key=_WORST_FIRST.index, default=None)
 
 
 def with_baseline(config: SpeedConfig, stored: Mapping[str, Any]) -> SpeedConfig:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from toolkit.backends.devices import DeviceChoice, choose_device
 from toolkit.backends.pool import running
 from toolkit.backends.sides import side_specs
+from toolkit.compare.config import LEARNING_RATE
 from toolkit.errors import InputError, WorkerError, WorkerExhausted
 from toolkit.interrupts import shielded
 from toolkit.measure.suite import time_suite
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _BUDGET_WEIGHTS: dict[Kind, float] = {"step": 1, "ddp": 2, "loader": 0.7}  # of each row
 _PARITY_BATCH_SIZE = 2
-_LEARNING_RATE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class SpeedTable:
         eager = [replace(spec, backend=spec.backend.eager) for spec in self._specs]
         with running(eager, device) as workers:
             self._note(versions={worker.spec.role: worker.info["version"] for worker in workers})
-            build = partial(build_pair, workers, seed=config.seed, learning_rate=_LEARNING_RATE)
+            build = partial(build_pair, workers, seed=config.seed, learning_rate=LEARNING_RATE)
             models: Sequence[Any] = config.models
             task = (pair := build(models, dtype="float32")).task(batches)
             if task.outputs[0] != task.outputs[1]:  # a classifier, of which one side returns more

@@ -1,6 +1,7 @@
 """How a speed table appears in MLflow."""
 
 from toolkit.speed.config import SpeedConfig
+from toolkit.speed.rows import worst_mark
 from toolkit.speed.table import SpeedResult
 from toolkit.tracking.records import Record
 
@@ -12,8 +13,8 @@ def speed_record(config: SpeedConfig, result: SpeedResult) -> Record:
         record.params["resolved.input_shape"] = ",".join(map(str, result.input_shape))
     if result.parity:
         record.tags["parity.verdict"] = result.parity
-    if marks := {row.mark for row in result.rows if row.mark}:
-        record.tags["speed.mark"] = next(m for m in ("fail", "unsure", "pass") if m in marks)
+    if mark := worst_mark(row.mark for row in result.rows):
+        record.tags["speed.mark"] = mark
     for row in result.rows:
         size = f"workers_{row.processes}" if row.kind == "loader" else f"batch_{row.batch_size}"
         for figure in ("relative_speed", "reference_ms", "candidate_ms"):
