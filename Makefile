@@ -54,4 +54,5 @@ benchmark: setup
 	$(BIN)/python benchmarks/provenance.py
 	$(BIN)/python benchmarks/crnn.py
 	$(BIN)/python benchmarks/operators.py
+	$(BIN)/python benchmarks/pointcloud.py
 	$(BIN)/python benchmarks/timing.py $(ARGS)

@@ -51,6 +51,8 @@ dependencies:
   - jinja2==3.1.6
   - joblib==1.6.0
   - kiwisolver==1.5.1
+  - laspy==2.7.0
+  - lazrs==0.8.2
   - lazy-importer==0.1.0 ; python_full_version < '3.15'
   - lmdb==3.0.0
   - mako==1.4.3
@@ -111,6 +113,7 @@ dependencies:
   - python-dateutil==2.9.0.post0
   - python-dotenv==1.2.4
   - python-multipart==0.0.37
+  - python-neo-lzf==0.3.5
   - pywin32==312 ; sys_platform == 'win32'
   - pyyaml==6.0.5
   - rapidfuzz==3.14.7

@@ -16,6 +16,7 @@ from recipes.flops import flops
 from recipes.image import image
 from recipes.launcher import launcher_pid
 from recipes.ocr import ocr
+from recipes.pointcloud import pointcloud
 from recipes.profile_ops import profile_ops
 from recipes.reproduce import reproduce
 from recipes.speed import speed
@@ -67,6 +68,7 @@ class _Commands(click.Group):
         train_crnn,
         eval_crnn,
         ocr,
+        pointcloud,
         reproduce,
         diff,
         upload,

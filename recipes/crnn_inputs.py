@@ -1,13 +1,11 @@
 """Finds the files and the stored models that the CRNN commands are given."""
 
 import os
-import tempfile
 from pathlib import Path
-
-import click
 
 from recipes.launcher import caller_folder
 from recipes.options import locate_input
+from recipes.places import scratch_folder
 from toolkit.errors import InputError
 
 
@@ -31,12 +29,6 @@ def labelled_paths(text: str | None, option: str) -> list[Path]:
     for path in paths:
         read_labels(path)
     return paths
-
-
-def scratch_folder() -> Path:
-    """Return a new folder that lasts as long as the command."""
-    made = tempfile.TemporaryDirectory(prefix="samerun-")
-    return Path(click.get_current_context().with_resource(made))
 
 
 def stored_weights(name: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from recipes.options import F, setting, with_options
+from recipes.options import F, optional, setting, switch, with_options
 from recipes.types import FiniteRange, Listed, OrAuto
 
 CHAMPION_URI = "models:/crnn@champion"
@@ -15,15 +15,8 @@ GENERATED_LINES = 8192  # in an epoch
 _COUNT = click.IntRange(1, 2**31)
 
 
-def _optional(
-    name: str, kind: Any, metavar: str, word: str, text: str, **more: Any
-) -> Callable[[F], F]:
-    metavar = f"{metavar}|{word}"
-    return setting(name, type=OrAuto(kind, word), metavar=metavar, default=word, help=text, **more)
-
-
 def _choice(name: str, choices: list[str], text: str) -> Callable[[F], F]:
-    return _optional(
+    return optional(
         name, click.Choice(choices, case_sensitive=False), "|".join(choices), "auto", text
     )
 
@@ -32,12 +25,7 @@ def _number(name: str, kind: Any, default: object, text: str) -> Callable[[F], F
     return setting(name, type=kind, metavar="N", default=default, help=text)
 
 
-def _switch(name: str, default: str, text: str) -> Callable[[F], F]:
-    bare: dict[str, Any] = {"is_flag": False, "flag_value": "yes"}
-    return setting(name, type=click.BOOL, metavar="[yes|no]", default=default, help=text, **bare)
-
-
-_text = partial(_optional, kind=click.STRING)
+_text = partial(optional, kind=click.STRING)
 max_cer_option = _number(
     "--max-cer", FiniteRange(0), 0.05, "The most that --check passes, as a fraction."
 )
@@ -68,8 +56,8 @@ def training_options(command: F) -> F:
         paths(
             "--val-data", word="auto", text="auto holds out a tenth of --data, or generates lines."
         ),
-        _switch("--augment", "yes", "Vary the margins, stretch and stroke weight of real lines."),
-        _optional(
+        switch("--augment", "yes", "Vary the margins, stretch and stroke weight of real lines."),
+        optional(
             "--samples",
             click.IntRange(0, 10**8),
             "N",
@@ -103,24 +91,24 @@ def training_options(command: F) -> F:
             ["adamw", "adadelta", "sgd"],
             "auto is adamw, or adadelta with --arch classic.",
         ),
-        _optional("--lr", rate, "X", "auto", "The highest learning rate."),
-        _optional(
+        optional("--lr", rate, "X", "auto", "The highest learning rate."),
+        optional(
             "--momentum",
             FiniteRange(0, 1, max_open=True),
             "X",
             "auto",
             "SGD's, or AdamW's first beta.",
         ),
-        _optional("--weight-decay", FiniteRange(0), "X", "auto", "auto depends on the optimizer."),
-        _optional(
+        optional("--weight-decay", FiniteRange(0), "X", "auto", "auto depends on the optimizer."),
+        optional(
             "--lr-step-size",
             _COUNT,
             "EPOCHS",
             "none",
             "Lower the rate in steps. none is one cycle.",
         ),
-        _optional("--lr-gamma", rate, "X", "auto", "The factor at each such step."),
-        _switch("--amp", "no", "Mixed precision."),
+        optional("--lr-gamma", rate, "X", "auto", "The factor at each such step."),
+        switch("--amp", "no", "Mixed precision."),
         _number(
             "--workers", click.IntRange(0, 64), 1, "Processes that make batches, for each rank."
         ),
@@ -142,7 +130,7 @@ def training_options(command: F) -> F:
             0,
             "Go on from that epoch's checkpoint in --output-dir.",
         ),
-        _optional(
+        optional(
             "--world-size", click.IntRange(1, 4096), "N", "auto", "Ranks. auto is torchrun's, or 1."
         ),
         _choice("--dist-backend", ["gloo", "nccl"], "auto is nccl on CUDA."),
@@ -155,7 +143,7 @@ def training_options(command: F) -> F:
         click.option(
             "--local-rank", type=click.IntRange(0), metavar="N", help="As a launcher passes it."
         ),
-        _switch("--sync-bn", "no", "Share BatchNorm's statistics among ranks, on CUDA."),
+        switch("--sync-bn", "no", "Share BatchNorm's statistics among ranks, on CUDA."),
         setting(
             "--register",
             type=OrAuto(click.STRING, "none"),

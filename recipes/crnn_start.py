@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recipes.crnn_inputs import scratch_folder, stored_weights
+from recipes.crnn_inputs import stored_weights
 from recipes.launcher import caller_folder
 from recipes.options import locate_input, setting
+from recipes.places import scratch_folder
 from recipes.types import OrAuto
 from toolkit.errors import InputError
 

@@ -18,6 +18,7 @@ from recipes.options import RunOptions, located_inputs, typed_settings
 from toolkit import __version__
 from toolkit.backends.pool import watching
 from toolkit.errors import CheckFailed, SamerunError
+from toolkit.files import write_atomically
 from toolkit.interrupts import allow_interrupts, shielded
 from toolkit.outcome import Outcome, Status
 from toolkit.provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Provenance, capture
@@ -94,8 +95,9 @@ def execute(plan: Plan[R], options: RunOptions) -> None:
         with shielded():
             if attempt.run and attempt.outcome:
                 _show(attempt, attempt.run, attempt.outcome, options.as_json)
-                for name, path in plan.copies.items():
-                    path.write_bytes(_encoded(plan.files(attempt.job.result)[name]))
+                files = plan.files(attempt.job.result) if plan.copies else {}
+                for name in plan.copies.keys() & files.keys():
+                    write_atomically(plan.copies[name], _encoded(files[name]))
                 status = attempt.outcome.status
                 overruled = (status == "KILLED" or failure) and launcher_pid() == os.getppid()
                 if overruled and attempt.is_stored and not received():

@@ -6,6 +6,7 @@ import click
 
 from recipes import crnn_inputs, crnn_options
 from recipes.options import locate_input
+from recipes.places import scratch_folder
 from toolkit import defaults
 from toolkit.errors import InputError
 
@@ -37,7 +38,7 @@ def ocr(
     from toolkit.ocr.samerun_crnn.lines import BadImage
 
     weights, rows, faults = crnn_inputs.stored_weights(model), [], []
-    spec = worker_spec(default_threads(), defaults.TIMEOUT_S, crnn_inputs.scratch_folder())
+    spec = worker_spec(default_threads(), defaults.TIMEOUT_S, scratch_folder())
     with open_recogniser(spec, choose_device(device, [spec]).name) as recogniser:
         recogniser.load(weights, alphabet and read_alphabet(alphabet, locate_input), direction)
         for image in images:

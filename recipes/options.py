@@ -34,6 +34,20 @@ class Setting(click.Option):
 setting = partial(click.option, cls=Setting, show_default=True)
 
 
+def optional(
+    name: str, kind: Any, metavar: str, word: str, text: str, **more: Any
+) -> Callable[[F], F]:
+    """Return a setting whose default is a word such as `auto`, which arrives as None."""
+    metavar = f"{metavar}|{word}"
+    return setting(name, type=OrAuto(kind, word), metavar=metavar, default=word, help=text, **more)
+
+
+def switch(name: str, default: str, text: str) -> Callable[[F], F]:
+    """Return a setting of yes or no, whose flag alone means yes."""
+    bare: dict[str, Any] = {"is_flag": False, "flag_value": "yes"}
+    return setting(name, type=click.BOOL, metavar="[yes|no]", default=default, help=text, **bare)
+
+
 def typed_settings() -> dict[str, str]:
     """Return the settings of this command as the user spelled them."""
     return dict(click.get_current_context().meta[_TYPED])

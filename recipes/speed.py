@@ -9,6 +9,7 @@ import click
 from recipes.launcher import caller_folder
 from recipes.model_options import MODEL
 from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.places import output_file
 from recipes.side_options import side_options, timing_options
 from recipes.types import FiniteRange, Listed, OrAuto, Shape
 from toolkit.errors import InputError
@@ -110,8 +111,7 @@ def speed(**options: Any) -> None:
     from toolkit.speed.images import pick_images
 
     run, copy = RunOptions.pop(options), options.pop("markdown")
-    if copy and ((copy := caller_folder() / copy).is_dir() or not copy.parent.is_dir()):
-        raise InputError(f"--markdown takes a file in a folder that exists, and {copy} is none.")
+    copy = copy and output_file(copy, "--markdown")
     names = [options["model"], options["candidate_model"]]
     names[1] = names[0] if names[1].strip().lower() == "same" else names[1]
     ours, theirs = (

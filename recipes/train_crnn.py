@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from recipes import crnn_options
-from recipes.crnn_inputs import labelled_paths, listed_paths, scratch_folder
+from recipes.crnn_inputs import labelled_paths, listed_paths
 from recipes.crnn_start import find_start, resume_option
 from recipes.launcher import caller_folder
 from recipes.options import Recipe, RunOptions, locate_input, run_options, settle, typed_settings
+from recipes.places import scratch_folder
 from toolkit.errors import InputError
 from toolkit.provenance.handover import received
 

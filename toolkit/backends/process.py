@@ -18,7 +18,6 @@ from toolkit.interrupts import shielded
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _POLL_S = 0.5
-_LESS_MEMORY = "Try a smaller --batch-size or --input-shape."
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class WorkerSpec:
     python: Path | None = None  # instead of the backend's own
     is_named: bool = True  # in the message about a user's mistake
     variables: Mapping[str, str] = field(default_factory=dict)
+    less_memory: str = "Try a smaller --batch-size or --input-shape."
 
 
 def _environment(spec: WorkerSpec) -> dict[str, str]:
@@ -108,7 +108,8 @@ class Worker:
             side = f"{self.spec.role.capitalize()} ({self.spec.backend.name}): "
             raise InputError(side * self.spec.is_named + message)
         if reply["failure"] == "memory":
-            raise self._failure("ran out of memory", f"{message}. {_LESS_MEMORY}", WorkerExhausted)
+            detail = f"{message}. {self.spec.less_memory}"
+            raise self._failure("ran out of memory", detail, WorkerExhausted)
         raise self._failure("failed", message)
 
     def close(self) -> None:
@@ -157,7 +158,7 @@ class Worker:
         self.close()
         code = self._process.returncode
         if code == -signal.SIGKILL:
-            detail = f"SIGKILL, which most often means that memory ran out. {_LESS_MEMORY}"
+            detail = f"SIGKILL, which most often means that memory ran out. {self.spec.less_memory}"
             return self._failure("died", detail, WorkerExhausted)
         if code < 0:
             detail = f"signal {-code} ({signal.strsignal(-code)})."

@@ -25,6 +25,10 @@ class Ratio:
     ratio: float
     interval: tuple[float, float]
 
+    def inverse(self, times: float = 1) -> "Ratio":
+        low, high = self.interval
+        return Ratio(times / self.ratio, (times / high, times / low))
+
 
 def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
     """Combine rounds, each of (reference, candidate) times. Two pairs in a round are the least.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from toolkit.measure.timing import LEAST_PAIRS, Allocator, Sample, Sampler, Side, random_orders
+from toolkit.measure.timing import LEAST_PAIRS, Allocator, Sample, Sampler, Side
 
 ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
 _WARM_UP_PAIRS = 10  # as long as this many take is always allowed
@@ -65,11 +65,9 @@ def time_suite(
                     warm_pairs = 1 if sampler.pair_s > warm_s else 2  # when it is sized already
                     overhead_s = clock() - started
                     least_s[item] = staging_s + (warm_pairs + LEAST_PAIRS) * sampler.pair_s
-                    pairs = max(LEAST_PAIRS, int((share_s - overhead_s) / sampler.pair_s))
-                    for taken, first in enumerate(random_orders(pairs, rng)):
-                        if taken >= LEAST_PAIRS and clock() > started + share_s:
-                            break
-                        record(item, sampler.sample(first))
+                    pairs = int((share_s - overhead_s) / sampler.pair_s)
+                    for sample in sampler.samples(pairs, started + share_s, rng):
+                        record(item, sample)
                 except Untimeable:
                     items.remove(item)
                     least_s[item] = 0.0

@@ -6,16 +6,14 @@ It knows nothing of models. A side is anything that runs a block of calls and re
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal
 
 LEAST_PAIRS = 3  # fewer say next to nothing about the noise
 _MOST_ROUNDS = 10
-_SAMPLING_PER_OVERHEAD = (
-    1.7  # a fresh pair of processes must be sampled long enough to repay its start
-)
+_SAMPLING_PER_OVERHEAD = 1.7  # a fresh pair of processes is sampled long enough to repay its start
 BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
@@ -97,12 +95,8 @@ def time_pairs(
                 rounds = max(1, min(round((budget_s + start_up_s) / round_s), _MOST_ROUNDS))
             later = rounds - index - 1
             sampling_s = (deadline - clock() - later * overhead_s) / (later + 1)
-            for taken, first in enumerate(
-                random_orders(max(LEAST_PAIRS, int(sampling_s / pair_s)), rng)
-            ):
-                if taken >= LEAST_PAIRS and clock() + pair_s > deadline:
-                    break
-                record(sampler.sample(first))
+            for sample in sampler.samples(int(sampling_s / pair_s), deadline - pair_s, rng):
+                record(sample)
         index += 1
         if clock() + overhead_s + LEAST_PAIRS * pair_s > deadline:
             return
@@ -123,6 +117,13 @@ class Sampler:
         blocks = {side: self._sides[side](self.calls[side]) for side in order}
         self.pair_s = min(self.pair_s, self._clock() - started)
         return Sample(self._index, self.allocator, reference_first, blocks[0], blocks[1])
+
+    def samples(self, pairs: int, last_start: float, rng: random.Random) -> Iterator[Sample]:
+        """Take so many pairs, but none beyond `LEAST_PAIRS` once the clock is past `last_start`."""
+        for taken, first in enumerate(random_orders(max(LEAST_PAIRS, pairs), rng)):
+            if taken >= LEAST_PAIRS and self._clock() > last_start:
+                return
+            yield self.sample(first)
 
     def warm_up(self, most_s: float, blocks_s: Sequence[float]) -> None:
         """Run until neither side is getting faster, and settle the calls in a block."""

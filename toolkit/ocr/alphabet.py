@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from toolkit.errors import InputError
-from toolkit.ocr.text_files import text_lines
+from toolkit.text_files import text_lines
 
 MOST_CHARACTERS = 100_000
 NAMED = {

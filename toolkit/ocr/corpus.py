@@ -7,7 +7,7 @@ from pathlib import Path
 
 from toolkit.errors import InputError
 from toolkit.ocr.alphabet import normalised
-from toolkit.ocr.text_files import text_lines
+from toolkit.text_files import text_lines
 
 MOST_BYTES = 64 * 2**20
 

@@ -15,7 +15,7 @@ import lmdb
 from toolkit.errors import InputError
 from toolkit.ocr.alphabet import normalised
 from toolkit.ocr.samerun_crnn.lines import BadImage
-from toolkit.ocr.text_files import text_lines
+from toolkit.text_files import text_lines
 
 MOST_JSON_BYTES = 256 * 2**20
 MOST_IMAGE_BYTES = 64 * 2**20

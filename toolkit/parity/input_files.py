@@ -1,19 +1,17 @@
-"""Reads a model's real inputs from .npy and .npz files. Nothing is unpickled."""
+"""A model's real inputs, from .npy and .npz files or from arrays."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from toolkit.array_files import read_arrays
 from toolkit.backends.worker.wire import Array, Tensors
 from toolkit.errors import InputError
-from toolkit.parity.zoo import readable
+from toolkit.files import readable
 
 MOST_VALUES = 1 << 28  # 2 GB in float64
-MOST_ARRAYS = 64
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def read_inputs(paths: Sequence[Path]) -> RealInputs:
     files = tuple(readable(path, "the input file") for path in paths)
     arrays: Tensors = {}
     for path in files:
-        for name, array in _read(path, f"arr_{len(arrays)}").items():
+        for name, array in read_arrays(path, f"arr_{len(arrays)}").items():
             if name in arrays:
                 raise InputError(f"{path} holds {name!r}, and so does an earlier input file.")
             arrays[name] = array
@@ -56,30 +54,6 @@ def inputs_of(arrays: Mapping[str, Array], files: tuple[Path, ...] = ()) -> Real
         raise InputError(f"{source}: {values:,} values, and the limit is {MOST_VALUES:,}.")
     converted = {name: _usable(array, f"{source}: {name}") for name, array in arrays.items()}
     return RealInputs(files, converted)
-
-
-def _read(path: Path, unnamed: str) -> Tensors:
-    with path.open("rb") as file:
-        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-            raise InputError(f"{path} is not a .npy or .npz file. Write it with numpy.savez.")
-    try:
-        content = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {unnamed: content}
-        with content:
-            members = content.zip.infolist()
-            if not all(member.filename.endswith(".npy") for member in members):
-                raise InputError(f"{path} is not a .npz file. Write it with numpy.savez.")
-            if len(members) > MOST_ARRAYS or sum(m.file_size for m in members) > 8 * MOST_VALUES:
-                raise InputError(f"{path} is over the limit of {MOST_ARRAYS} arrays and 2 GB.")
-            return {name: np.asarray(content[name]) for name in content.files}
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        if "object" in str(error).lower():
-            raise InputError(
-                f"{path} holds Python objects, which are never loaded. Save each input as an "
-                "array of numbers: numpy.savez(FILE, ids=..., mask=...)."
-            ) from error
-        raise InputError(f"{path} is damaged or cut short ({error}).") from error
 
 
 def _usable(array: Array, place: str) -> Array:

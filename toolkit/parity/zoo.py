@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.errors import InputError, suggest
+from toolkit.files import readable
 from toolkit.parity.name_map import NameMap, name_map_of
 
 _DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
@@ -93,11 +94,3 @@ def split_models(text: str, locate: Callable[[str], Path]) -> list[str]:
     if file and os.path.isfile(locate(file)):  # noqa: PTH113 - Path's raises for a long name
         return [text.strip()]
     return [item.strip() for item in text.split(",") if item.strip()] or [text]
-
-
-def readable(path: Path, what: str) -> Path:
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise InputError(f"Cannot read {what} {path.absolute()}: {error.strerror}.") from error
-    return path.absolute()

@@ -13,9 +13,10 @@ _SECRET_FILE = re.compile(
 )
 _PRIVATE_KEY = re.compile(rb"-{5}BEGIN [A-Z ]{0,20}PRIVATE KEY")
 _NAMES = (
-    r"(?:password|passwd|secret|(?:api|access|secret|private)_?key|(?:access|auth|api|hf)_?token)"
+    r"(?:password|passwd|secret|(?:api|access|secret|private|wandb)_?key"
+    r"|(?:access|auth|api|hf)_?token)"
 )
-_NAME_HINTS = "passw secret token apikey accesskey privatekey i_key s_key e_key"
+_NAME_HINTS = "passw secret token apikey accesskey privatekey i_key s_key e_key b_key wandbkey"
 # In each pattern, the group is the secret. It is tried only on text that has one of the words
 # beside it, which is ten times faster.
 _SECRETS = {

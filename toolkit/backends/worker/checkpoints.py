@@ -6,13 +6,31 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .adapters import Adapter
 from .failures import Mistake, is_out_of_memory, one_line
-from .wire import Tensors
+from .wire import Array, Tensors
 
 # Where training scripts keep the state dict, beside the optimizer and the epoch.
 _HOLDERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
 _SAVE_AGAIN = "Save it with torch.save(model.state_dict(), FILE), or as safetensors."
+
+
+class _Inert:
+    """Stands for a class or function that a checkpoint names. It keeps what it is given, no more.
+
+    Trainers save schedulers and NumPy numbers beside the weights, and those need not stop us.
+    """
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
 
 def read_checkpoint(adapter: Adapter, path: Path) -> Tensors:
@@ -25,6 +43,32 @@ def read_checkpoint(adapter: Adapter, path: Path) -> Tensors:
     }
 
 
+def read_named_arrays(adapter: Adapter, path: Path) -> Tensors:
+    """Return the tensors and the NumPy arrays of numbers in a saved dictionary."""
+    content = load_content(adapter.lib, path)
+    found = {}
+    for name, value in content.items() if isinstance(content, dict) else [("arr_0", content)]:
+        if isinstance(value, adapter.lib.Tensor):
+            found[str(name)] = adapter.array(value)
+        elif (array := _numpy_array(value)) is not None:
+            found[str(name)] = array
+    return found
+
+
+def _numpy_array(value: object) -> Array | None:
+    """Build an array from the bytes that NumPy's own constructor would have been given."""
+    if not (isinstance(value, _Inert) and type(value).__name__.endswith("multiarray._reconstruct")):
+        return None
+    try:
+        _, shape, kind, is_fortran, data = value.state
+        code = kind.state[1] + kind.arguments[0]
+        if not re.fullmatch(r"[<>|][iuf][1248]", code):
+            return None
+        return np.frombuffer(data, code).reshape(shape, order="F" if is_fortran else "C")
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
 def load_content(torch: Any, path: Path) -> object:
     with path.open("rb") as file:
         head = file.read(64)
@@ -35,9 +79,7 @@ def load_content(torch: Any, path: Path) -> object:
             return importlib.import_module("safetensors.torch").load_file(path)
         if not head.startswith((b"PK", b"\x80")):
             raise Mistake(f"{path} is neither a safetensors file nor a PyTorch checkpoint.")
-        # This reader builds tensors and plain containers only, and calls nothing else.
-        with path.open("rb") as file:
-            return torch.load(file, map_location="cpu", weights_only=True)
+        return _load_inertly(torch, path, is_zip=head.startswith(b"PK"))
     except Exception as error:
         if isinstance(error, Mistake) or is_out_of_memory(error):
             raise
@@ -48,6 +90,18 @@ def load_content(torch: Any, path: Path) -> object:
                 f"those could run code. {_SAVE_AGAIN}"
             ) from error
         raise Mistake(f"{path} is damaged or cut short ({one_line(error)}).") from error
+
+
+def _load_inertly(torch: Any, path: Path, is_zip: bool) -> object:
+    """PyTorch's restricted reader builds tensors, plain containers and our stand-ins only."""
+    with path.open("rb") as file:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if is_zip else []
+        file.seek(0)
+        with torch.serialization.safe_globals([(type(n, (_Inert,), {}), n) for n in names]):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    if isinstance(content, _Inert):
+        raise pickle.UnpicklingError(f"GLOBAL {type(content).__name__}")
+    return content
 
 
 def _state_dict(torch: Any, content: object, path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import wire
 from .adapters import ADAPTERS, Adapter
-from .checkpoints import read_checkpoint
+from .checkpoints import read_checkpoint, read_named_arrays
 from .compiled import TRAINERS
 from .counters import COUNTERS, with_inputs
 from .failures import Mistake, blame_user, input_failure, is_out_of_memory, one_line
@@ -70,6 +70,9 @@ class Operations:
 
     def read_checkpoint(self, path: str) -> wire.Tensors:
         return read_checkpoint(self.adapter, Path(path))
+
+    def read_named_arrays(self, path: str) -> wire.Tensors:
+        return read_named_arrays(self.adapter, Path(path))
 
     def count_macs(self, source: dict[str, Any], seed: int, inputs: wire.Inputs) -> dict[str, Any]:
         model = build_model(self.adapter, source, seed).float().to(self.adapter.device)

@@ -2,7 +2,10 @@
 
 import resource
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 _LEAD_IN = 5  # an untimed call for each so many
@@ -49,6 +52,34 @@ def time_calls(
     block = time_block({"call": loop}, synchronize, 1)
     per_call = {name: block[name] / calls for name in ("cpu_s", "page_faults")}
     return {**per_call, "calls": calls, "phases_s": {"call": block["phases_s"]["call"] / calls}}
+
+
+def time_modules(
+    model: Any, call: Callable[[], object], synchronize: Callable[[], None]
+) -> dict[str, float]:
+    """Return the seconds of one call that each module takes, less those of the modules in it."""
+    seconds: dict[str, float] = defaultdict(float)
+    running, last = [""], 0.0
+
+    def switch(entered: str | None, *_: object) -> None:
+        nonlocal last
+        synchronize()
+        now = time.perf_counter()
+        seconds[running[-1]] += now - last
+        last = now
+        if entered is None:
+            running.pop()
+        else:
+            running.append(entered)
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            hooks.enter_context(module.register_forward_pre_hook(partial(switch, name)))
+            hooks.enter_context(module.register_forward_hook(partial(switch, None)))
+        synchronize()
+        last = time.perf_counter()
+        call()
+    return dict(seconds)
 
 
 def _page_faults() -> int:

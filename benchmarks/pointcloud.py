@@ -1,0 +1,104 @@
+"""How near PTv3 comes to the machine's rate, how it scales, and what binary layers gain.
+
+Each figure is a ratio of two things timed in pairs. The scene is `n19850` of
+$SAMERUN_TEST_DATA/clouds/scannet_base_grids.npz, or else a generated room of that many voxels.
+"""
+
+import os
+import tempfile
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from toolkit.backends.pool import running
+from toolkit.backends.process import WorkerSpec
+from toolkit.backends.registry import BACKENDS
+from toolkit.measure.flops import summarise_cost
+from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_samples
+from toolkit.measure.timing import Block
+from toolkit.pointcloud.configs.data import steps_of
+from toolkit.pointcloud.configs.model import design_of, scannet_base
+from toolkit.pointcloud.configs.sections import Section
+from toolkit.pointcloud.design import LAYER_SIZE
+from toolkit.pointcloud.preparation import prepare
+from toolkit.pointcloud.room import generate_room
+from toolkit.provenance.sources import own_folder
+from toolkit.report.terminal import ratio_text
+
+CONFIG = Section(scannet_base())
+
+
+def room(voxels):
+    scan = generate_room(220_000, 0.02, seed=0)
+    return prepare(scan, steps_of(CONFIG, 6, None), "current", voxels, seed=0)[0].grid_coord
+
+
+def scene():
+    if data := os.environ.get("SAMERUN_TEST_DATA"):
+        return np.load(Path(data, "clouds", "scannet_base_grids.npz"))["n19850"].astype(np.int64)
+    print("SAMERUN_TEST_DATA is not set, so the scene is a generated room")
+    return room(19_850)
+
+
+def set_up(worker, grid):
+    worker.call("load_part", root=str(own_folder()), module="toolkit.pointcloud.network.part")
+    design = asdict(design_of(CONFIG))
+    worker.call("part.build", design=design, revision="current", seed=0, weights=None)
+    worker.call("steady_allocator")
+    feat = np.random.default_rng(0).normal(size=(len(grid), 6)).astype(np.float32)
+    worker.call("part.set_input", feat=feat, grid_coord=grid, offset=np.array([len(grid)]))
+
+
+def model(worker, name="float"):
+    return lambda calls: Block(**worker.call("part.time_model", model=name, calls=calls))
+
+
+def layer(worker, name):
+    return lambda calls: Block(**worker.call("part.time_layer", layer=name, calls=calls))
+
+
+def flops(worker):
+    return summarise_cost(worker.call("part.count", model="float")).flops
+
+
+def report(title, sides, runs, times=1.0):
+    """Print the first side's time over the second's."""
+    samples = list(take_samples(sides, Schedule(1, runs, 0), "steady", seed=0))
+    ratio = paired_ratio(samples).inverse(times)
+    first, second = (
+        latency_of([getattr(sample, role).total_s for sample in samples]).median
+        for role in ("reference", "candidate")
+    )
+    shown = ratio_text(ratio.ratio, ratio.interval)
+    print(f"{title}: {shown}, from {first:.2f} and {second:.2f} ms", flush=True)
+
+
+def main(logs):
+    spec = partial(WorkerSpec, "benchmark", BACKENDS["torch"], timeout_s=600, log_path=logs / "log")
+    with running([spec(1), spec(2)]) as workers:
+        for worker in workers:
+            set_up(worker, scene())
+            kernel = worker.call("part.binarize", adds_bias=False)["kernel"]
+        one, two = workers
+        products = flops(one) / (2 * LAYER_SIZE**3)
+        report("share of the matrix rate", [layer(one, "float"), model(one)], 20, products)
+        report("two threads' speed-up", [model(one), model(two)], 15)
+        print("kernel:", kernel)
+        for threads, worker in enumerate(workers, 1):
+            for name in ("packed", "simulated"):
+                sides = layer(worker, "float"), layer(worker, name)
+                report(f"{name} layer's speed-up, {threads} threads", sides, 30)
+        report("binary model's speed-up", [model(one), model(one, "binary")], 20)
+    with running([spec(2), spec(2)]) as (small, large):
+        set_up(small, room(20_000))
+        set_up(large, room(200_000))
+        sides = model(large), model(small)
+        report("time per FLOP, 200,000 over 20,000 voxels", sides, 8, flops(small) / flops(large))
+        print(f"peak memory at 200,000 voxels: {large.call('peak_resident_bytes') / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

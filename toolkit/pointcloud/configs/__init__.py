@@ -1,0 +1,1 @@
+"""Reads Pointcept's Python configs without running them."""

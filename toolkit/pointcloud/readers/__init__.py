@@ -1,0 +1,1 @@
+"""Reads point clouds in the formats of the field. Nothing is unpickled."""
