@@ -84,7 +84,8 @@ def main(logs):
         one, two = workers
         products = flops(one) / (2 * LAYER_SIZE**3)
         report("share of the matrix rate", [layer(one, "float"), model(one)], 20, products)
-        report("two threads' speed-up", [model(one), model(two)], 15)
+        report("two threads' speed-up", [model(one), model(two)], 40)
+        report("the same for the product", [layer(one, "float"), layer(two, "float")], 60)
         print("kernel:", kernel)
         for threads, worker in enumerate(workers, 1):
             for name in ("packed", "simulated"):

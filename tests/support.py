@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "tests" / "models" / "tiny.py"
 BIN = Path(sys.executable).parent
 SHAPE = (3, 8, 8)
+PTV3 = ROOT / "tests" / "golden" / "ptv3"
 _LOOPBACK_UP = """
 import fcntl, os, socket, struct, sys
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # set flags: up, running
@@ -38,6 +39,19 @@ def own(function):
 
 def spec(backend, folder, role="candidate", timeout_s=120):
     return WorkerSpec(role, BACKENDS[backend], 1, timeout_s, folder / f"{role}.log")
+
+
+def outside_data(name):
+    """Return a folder of other people's files, which are not in the repository."""
+    if not (folder := os.environ.get("SAMERUN_TEST_DATA")):
+        pytest.skip("SAMERUN_TEST_DATA is not set")
+    return Path(folder, name)
+
+
+def ptv3_model(name="tiny", **changes):
+    """Return a golden config's `model`, with changes to its backbone."""
+    model = json.loads((PTV3 / f"{name}_config.json").read_text())
+    return model | {"backbone": model["backbone"] | changes}
 
 
 def tiny_options(candidate="clean", **others):

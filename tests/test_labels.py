@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from pathlib import Path
 
 import lmdb
@@ -11,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from support import outside_data
 
 from toolkit.errors import InputError
 from toolkit.ocr.alphabet import normalised, read_alphabet
@@ -107,9 +107,7 @@ def test_an_lmdb_is_counted_from_1_and_left_unchanged(tmp_path):
 
 @pytest.mark.parametrize("name", ["", "imgs.lmdb", "old_label.jsonl", "old_label.txt"])
 def test_mmocrs_own_files_agree(name):
-    if not (data := os.environ.get("SAMERUN_TEST_DATA")):
-        pytest.skip("SAMERUN_TEST_DATA is not set")
-    entries = list(read_labels(Path(data, "ocr", "mmocr-toy", name)))
+    entries = list(read_labels(outside_data("ocr") / "mmocr-toy" / name))
     assert (len(entries), sum(entry.text == "HOTEL" for entry in entries)) == (10, 2)
     assert all(decode(entry.read()).width for entry in entries)
 

@@ -99,8 +99,9 @@ def _load_inertly(torch: Any, path: Path, is_zip: bool) -> object:
         file.seek(0)
         with torch.serialization.safe_globals([(type(n, (_Inert,), {}), n) for n in names]):
             content = torch.load(file, map_location="cpu", weights_only=True)
-    if isinstance(content, _Inert):
-        raise pickle.UnpicklingError(f"GLOBAL {type(content).__name__}")
+    for model in [content, *(map(content.get, _HOLDERS) if isinstance(content, dict) else ())]:
+        if isinstance(model, _Inert):  # a whole model was saved, and not its state dict
+            raise pickle.UnpicklingError(f"GLOBAL {type(model).__name__}")
     return content
 
 

@@ -16,7 +16,7 @@ from toolkit.pointcloud.network.levels import Patches, Voxels, coarsen, cut_patc
 from toolkit.pointcloud.network.neighbours import Pairs, inner_taps, neighbour_table, pairs_of
 
 # Rows that are worked on at once. A CPU wants them to fit its cache, and a GPU few launches.
-_ROWS_AT_ONCE = {"cpu": 4096, "cuda": 131_072}
+_ROWS_AT_ONCE = {"cpu": 8192, "cuda": 131_072}
 _MOST_BIASES = 1 << 22  # (query, key) pairs of a relative position bias at once
 
 

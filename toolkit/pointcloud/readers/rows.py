@@ -41,8 +41,9 @@ def binary_rows(file: BinaryIO, path: Path, layout: np.dtype[Any], count: int) -
 
 def text_rows(file: BinaryIO, path: Path, lines_read: int, count: int, width: int) -> Array:
     """Read the `count` rows that a header has promised."""
-    lines = enumerate(io.TextIOWrapper(file, "utf-8", "replace"), lines_read + 1)
-    rows = parse_rows(islice((line for line in lines if line[1].strip()), count), path)
+    with io.TextIOWrapper(file, "utf-8", "replace") as text:
+        lines = (line for line in enumerate(text, lines_read + 1) if line[1].strip())
+        rows = parse_rows(islice(lines, count), path)
     if len(rows) < count:
         raise cut_short(path, len(rows), count)
     if rows.shape[1] != width:

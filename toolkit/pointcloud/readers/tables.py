@@ -37,7 +37,7 @@ def read_table(path: Path, format: str, rows: Array, names: Sequence[str] | None
 
 def _guess(path: Path, rows: Array) -> list[str]:
     if rows.shape[1] == 6:
-        lengths = np.linalg.norm(rows[:1000, 3:], axis=1)
+        lengths = np.linalg.norm(rows[:1000, 3:].astype(float).clip(-2, 2), axis=1)
         are_normals = np.mean(abs(lengths - 1) < 0.01) > 0.9
         return f"x y z {'nx ny nz' if are_normals else 'r g b'}".split()
     if rows.shape[1] == 7 and path.suffix.lower() == ".pts":
