@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 
-.PHONY: compare ui test lint setup setup-dev generate pins benchmark image-test
+.PHONY: compare ui test lint setup setup-dev generate pins benchmark image-test thorough-test
 
 # `mlflow run` would create a new store itself, and crashes if another does so at the same time.
 compare: setup
@@ -18,8 +18,14 @@ compare: setup
 ui: setup
 	$(BIN)/samerun ui $(ARGS)
 
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	@scripts/install_browser.sh
+	$(PYTEST) -m 'not thorough' $(ARGS)
+
+# Every fault for every recipe, and every command of the manual.
+thorough-test: setup-dev
+	$(PYTEST) -m thorough $(ARGS)
 
 # Needs a Docker engine. BASE and NETWORK are passed to the build: see docs/image.md.
 image-test: setup-dev

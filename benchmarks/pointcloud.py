@@ -12,19 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-from toolkit.backends.pool import running
+from toolkit.backends.pool import load_part, running
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.measure.flops import summarise_cost
 from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_samples
-from toolkit.measure.timing import Block
+from toolkit.measure.sides import timed_side
 from toolkit.pointcloud.configs.data import steps_of
 from toolkit.pointcloud.configs.model import design_of, scannet_base
 from toolkit.pointcloud.configs.sections import Section
 from toolkit.pointcloud.design import LAYER_SIZE
 from toolkit.pointcloud.preparation import prepare
 from toolkit.pointcloud.room import generate_room
-from toolkit.provenance.sources import own_folder
 from toolkit.report.terminal import ratio_text
 
 CONFIG = Section(scannet_base())
@@ -43,7 +42,7 @@ def scene():
 
 
 def set_up(worker, grid):
-    worker.call("load_part", root=str(own_folder()), module="toolkit.pointcloud.network.part")
+    load_part([worker], "toolkit.pointcloud.network.part")
     design = asdict(design_of(CONFIG))
     worker.call("part.build", design=design, revision="current", seed=0, weights=None)
     worker.call("steady_allocator")
@@ -52,11 +51,11 @@ def set_up(worker, grid):
 
 
 def model(worker, name="float"):
-    return lambda calls: Block(**worker.call("part.time_model", model=name, calls=calls))
+    return timed_side(worker, "part.time_model", model=name)
 
 
 def layer(worker, name):
-    return lambda calls: Block(**worker.call("part.time_layer", layer=name, calls=calls))
+    return timed_side(worker, "part.time_layer", layer=name)
 
 
 def flops(worker):

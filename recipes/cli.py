@@ -24,7 +24,7 @@ from recipes.train_crnn import train_crnn
 from recipes.ui import ui
 from recipes.upload import upload
 from toolkit import __version__
-from toolkit.errors import SamerunError
+from toolkit.errors import SamerunError, os_error_text
 from toolkit.interrupts import Interrupted, interruptible, stop_with_parent
 
 
@@ -50,7 +50,7 @@ class _Commands(click.Group):
         except SamerunError as error:
             message, code = f"Error: {error}", error.exit_code
         except OSError as error:
-            message, code = f"Error: {error}", SamerunError.exit_code
+            message, code = f"Error: {os_error_text(error)}", SamerunError.exit_code
         except Exception:  # Python's own exit code, 1, would read as a failed check
             message, code = traceback.format_exc(), SamerunError.exit_code
         click.echo(message, err=True)

@@ -11,12 +11,12 @@ from toolkit.errors import InputError
 
 def listed_paths(text: str | None, option: str, word: str = "") -> list[Path | None]:
     """Find each of `a,b`, unless the whole is a path. `word` among them becomes None."""
-    is_whole = text and os.path.exists(locate_input(text))  # noqa: PTH110 - Path's raises for a long name
+    is_whole = text and os.path.exists(locate_input(text))
     names = [text or ""] if is_whole else [name.strip() for name in (text or "").split(",")]
     paths = [
         None if name.lower() == word else locate_input(name).absolute() for name in names if name
     ]
-    if missing := [path for path in paths if path and not os.path.exists(path)]:  # noqa: PTH110
+    if missing := [path for path in paths if path and not os.path.exists(path)]:
         raise InputError(f"{option}: {missing[0]} does not exist.")
     return paths
 

@@ -11,7 +11,10 @@ from toolkit.errors import CheckFailed
 @click.option("--build", is_flag=True, help="First build the OneFlow environment if it is missing.")
 @click.option("--check", is_flag=True, help="Exit 1 if something is broken.")
 def doctor(build: bool, check: bool) -> None:
-    """Say what is there, what is missing, and how to mend it."""
+    """Say what is there, what is missing, and how to mend it.
+
+    It also closes the runs of this machine that are RUNNING although their process is gone.
+    """
     from toolkit import health
     from toolkit.backends.oneflow_env import ensure_python
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import click
 
@@ -18,14 +18,16 @@ from recipes.options import RunOptions, located_inputs, typed_settings
 from toolkit import __version__
 from toolkit.backends.pool import watching
 from toolkit.errors import CheckFailed, SamerunError
-from toolkit.files import write_atomically
+from toolkit.files import replacing, scratch_prefix, write_atomically
 from toolkit.interrupts import allow_interrupts, shielded
+from toolkit.job import Job
 from toolkit.outcome import Outcome, Status
 from toolkit.provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Provenance, capture
 from toolkit.provenance.handover import received
 from toolkit.provenance.snapshot import write_zip
 from toolkit.repeats import Repeats
-from toolkit.report.terminal import where_to_look
+from toolkit.report.page import summary_page
+from toolkit.report.terminal import printable, where_to_look
 from toolkit.tracking.delivery import Parcel, deliver
 from toolkit.tracking.records import Record, provenance_tags
 from toolkit.tracking.result_file import RESULT_FILE, as_json_text, result_json
@@ -42,14 +44,6 @@ _PARENT = "samerun.parent"
 R = TypeVar("R")
 
 
-class Job(Protocol[R]):
-    """Work whose `result` is a dataclass that is valid at any moment, and has `repeats`."""
-
-    result: R
-
-    def run(self) -> R: ...
-
-
 @dataclass(frozen=True)
 class Plan(Generic[R]):
     """What a recipe hands over: its work, and its views of the result."""
@@ -59,8 +53,8 @@ class Plan(Generic[R]):
     job: Callable[[Path], Job[R]]  # what it writes under that folder becomes an artifact
     record: Callable[[R], Record]
     summary: Callable[[R], list[str]]  # a title, then the two lines that describe the run
-    report: Callable[[R, Outcome], str]
     complaint: Callable[[R], str | None]  # why --check fails, if it does
+    report: Callable[[R, Outcome], str] | None = None  # None makes a page of the summary
     failure: Callable[[R], CheckFailed | None] = lambda _: None  # what fails without --check too
     default_experiment: str | None = None
     tables: Callable[[R], Mapping[str, Rows]] = lambda _: {}
@@ -141,7 +135,7 @@ class _Attempt(Generic[R]):
 
     def __init__(self, plan: Plan[R]) -> None:
         self.plan = plan
-        self._folder = Path(tempfile.mkdtemp(prefix="samerun-"))
+        self._folder = Path(tempfile.mkdtemp(prefix=scratch_prefix()))
         self.job = plan.job(self._folder)
         self.run: Run | None = None
         self.outcome: Outcome | None = None
@@ -156,8 +150,9 @@ class _Attempt(Generic[R]):
         with watching() as workers:
             try:
                 with shielded():
-                    self.run = start(recipe)
-                    self.run.log_options(settings)
+                    (run := start(recipe)).check_artifacts()
+                    self.run = run
+                    run.log_options(settings)
                 allow_interrupts()
                 self._capture(settings)
                 self.job.run()
@@ -181,37 +176,46 @@ class _Attempt(Generic[R]):
             files = {n: p for n, p in files.items() if any(n in s for s in settings.values())}
         repeats = getattr(self.job.result, "repeats", Repeats())
         self._provenance, snapshot = capture(settings, files, caller_folder(), repeats)
-        write_zip(snapshot.files, self._folder / SOURCE_FILE)
+        with replacing(self._folder / SOURCE_FILE) as partial:
+            write_zip(snapshot.files, partial)
 
     def _store(self, run: Run, outcome: Outcome, workers: dict[str, Any]) -> None:
-        plan, result, folder = self.plan, self.job.result, self._folder
+        result, folder = self.job.result, self._folder
         try:
-            self.document = result_json(outcome, {"config": plan.config}, result)
-            (folder / RESULT_FILE).write_text(self.document)
-            (folder / REPORT_FILE).write_text(plan.report(result, outcome), "utf-8", "replace")
-            tables = plan.tables(result)
-            for name, content in {**table_files(tables), **plan.files(result)}.items():
-                (folder / name).parent.mkdir(exist_ok=True)
-                (folder / name).write_bytes(_encoded(content))
-            record = plan.record(result)
-            record.tags |= table_tags(tables)
-            if self._provenance:
-                provenance = replace(self._provenance, workers=workers)
-                (folder / PROVENANCE_FILE).write_text(as_json_text(provenance))
-                record.tags |= provenance_tags(provenance)
-            ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
-            record.description = [*ending, *plan.summary(result)[:3]]
+            self.document = result_json(outcome, {"config": self.plan.config}, result)
+            self.outcome = outcome
+            record = self._write_views(outcome, workers)
         except Exception as failure:
             with suppress(SamerunError):
                 run.end("FAILED")
-            if not isinstance(failure, OSError):
-                raise
-            raise SamerunError(f"{failure}\nWhat was measured is kept in {folder}.") from failure
-        self.outcome = outcome
-        deliver(
-            run, Parcel(run.id, str(run.store), outcome.status, record), folder, caller_folder()
-        )
+                run.log(Record(description=[f"FAILED: {failure}"[:1000]]))
+            if (folder / RESULT_FILE).exists():
+                log.info("What was measured is kept in %s", folder)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        parcel = Parcel(run.id, str(run.store), outcome.status, record)
+        deliver(run, parcel, folder, caller_folder())
         self.is_stored = True
+
+    def _write_views(self, outcome: Outcome, workers: dict[str, Any]) -> Record:
+        """Write the artifacts into the job's folder, result.json first, and return the entries."""
+        plan, result = self.plan, self.job.result
+        write_atomically(self._folder / RESULT_FILE, self.document.encode())
+        tables, record = plan.tables(result), plan.record(result)
+        summary = plan.summary(result)
+        page = plan.report(result, outcome) if plan.report else summary_page(summary, outcome)
+        files = {REPORT_FILE: page, **table_files(tables)}
+        record.tags |= table_tags(tables)
+        if self._provenance:
+            provenance = replace(self._provenance, workers=workers)
+            files[PROVENANCE_FILE] = as_json_text(provenance)
+            record.tags |= provenance_tags(provenance)
+        for name, content in {**files, **plan.files(result)}.items():
+            write_atomically(self._folder / name, _encoded(content))
+        ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
+        record.description = [*ending, *summary[:3]]
+        return record
 
 
 def _encoded(content: str | bytes) -> bytes:
@@ -221,7 +225,7 @@ def _encoded(content: str | bytes) -> bytes:
 def _show(attempt: _Attempt[R], run: Run, outcome: Outcome, as_json: bool) -> None:
     link = run.store.link(run.experiment_id, run.id)
     places = where_to_look(outcome, link, run.store.is_server, run.artifact_uri, REPORT_FILE)
-    summary = attempt.plan.summary(attempt.job.result)
+    summary = printable(attempt.plan.summary(attempt.job.result))
     click.echo("\n".join(["", *summary, "", *(places if attempt.is_stored else [])]), err=as_json)
     if as_json:
         click.echo(attempt.document, nl=False)

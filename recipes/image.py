@@ -88,5 +88,5 @@ def _named_files(values: Iterable[str]) -> Iterator[Path]:
     for value in values:
         for item in {value, *value.split(",")}:
             for name in {item.strip(), item.strip().rpartition(":")[0]}:
-                if name and os.path.exists(name):  # noqa: PTH110 - Path's raises for a long name
+                if name and os.path.exists(name):
                     yield Path(name).absolute()

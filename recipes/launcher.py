@@ -30,6 +30,6 @@ def locate(name: str, *also: Path) -> Path:
     """Find a user's file: in the caller's folder, then in the project's, then in `also`."""
     if (rerun := received()) and name in rerun.files:
         return Path(rerun.files[name])
-    relative = os.path.expanduser(name)  # noqa: PTH111 - Path's raises for an unknown user
+    relative = os.path.expanduser(name)
     paths = [folder / relative for folder in (caller_folder(), Path.cwd(), *also)]
     return next(filter(os.path.exists, paths), paths[0])

@@ -46,6 +46,6 @@ def real_inputs(text: str | None) -> "RealInputs | None":
 
     if text is None:
         return None
-    whole = os.path.isfile(locate_input(text))  # noqa: PTH113 - Path's raises for a long name
+    whole = os.path.isfile(locate_input(text))
     names = [text] if whole else [name.strip() for name in text.split(",") if name.strip()]
     return read_inputs([locate_input(name) for name in names])

@@ -31,14 +31,14 @@ def ocr(
     An image that cannot be read gets an empty line, and the exit code is then 2.
     """
     from toolkit.backends.devices import choose_device
-    from toolkit.backends.pool import default_threads
+    from toolkit.backends.pool import default_threads, own_torch
     from toolkit.ocr.alphabet import read_alphabet
     from toolkit.ocr.labels import Labelled
-    from toolkit.ocr.recogniser import open_recogniser, prepared, worker_spec
+    from toolkit.ocr.recogniser import open_recogniser, prepared
     from toolkit.ocr.samerun_crnn.lines import BadImage
 
     weights, rows, faults = crnn_inputs.stored_weights(model), [], []
-    spec = worker_spec(default_threads(), defaults.TIMEOUT_S, scratch_folder())
+    spec = own_torch("crnn", default_threads(), defaults.TIMEOUT_S, scratch_folder())
     with open_recogniser(spec, choose_device(device, [spec]).name) as recogniser:
         recogniser.load(weights, alphabet and read_alphabet(alphabet, locate_input), direction)
         for image in images:

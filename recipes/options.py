@@ -62,7 +62,7 @@ def locate_input(name: str) -> Path:
     """Find a file that an option names. It may also lie beside the --config file."""
     meta = click.get_current_context().meta
     path = locate(name, *([meta[_CONFIG].parent] if _CONFIG in meta else []))
-    if os.path.exists(path):  # noqa: PTH110 - Path's raises for a long name
+    if os.path.exists(path):
         meta.setdefault(_LOCATED, {})[name] = path
     return path
 

@@ -78,8 +78,8 @@ def profile_ops(**options: Any) -> None:
     """
     from toolkit.backends.pool import default_threads
     from toolkit.backends.registry import BACKENDS, ROLES
-    from toolkit.backends.sides import checked_pythons
     from toolkit.measure.memory import choose_allocator
+    from toolkit.measure.sides import checked_pythons
     from toolkit.ops.catalogue import choose_operators
     from toolkit.ops.config import OpsConfig
     from toolkit.ops.spec_file import read_spec

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -12,9 +12,10 @@ from recipes.options import Recipe, RunOptions, locate_input, run_options, setti
 from recipes.places import output_file
 from recipes.side_options import side_options, timing_options
 from recipes.types import FiniteRange, Listed, OrAuto, Shape
+from toolkit.defaults import RowKind
 from toolkit.errors import InputError
 
-_KINDS = ("step", "ddp", "loader")
+_KINDS = get_args(RowKind)
 _LEAST_SPEED = 0.9
 
 
@@ -103,8 +104,8 @@ def speed(**options: Any) -> None:
     """
     from toolkit.backends.pool import default_threads
     from toolkit.backends.registry import BACKENDS, ROLES
-    from toolkit.backends.sides import checked_pythons
     from toolkit.measure.memory import choose_allocator
+    from toolkit.measure.sides import checked_pythons
     from toolkit.parity.name_map import read_name_map
     from toolkit.parity.zoo import resolve_model
     from toolkit.speed.config import SpeedConfig

@@ -1,10 +1,8 @@
 """`samerun train-crnn`."""
 
 import logging
-import os
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,9 +10,8 @@ import click
 from recipes import crnn_options
 from recipes.crnn_inputs import labelled_paths, listed_paths
 from recipes.crnn_start import find_start, resume_option
-from recipes.launcher import caller_folder
 from recipes.options import Recipe, RunOptions, locate_input, run_options, settle, typed_settings
-from recipes.places import scratch_folder
+from recipes.places import output_folder, scratch_folder
 from toolkit.errors import InputError
 from toolkit.provenance.handover import received
 
@@ -109,6 +106,7 @@ def _config(options: dict[str, Any]) -> "TrainConfig":
     threads = options["threads"] or max(
         1, default_threads() - options["workers"] * launch.local_size
     )
+    kept = options["output_dir"]
     options |= {
         "alphabet": alphabet,
         "data": labelled_paths(options["data"], "--data"),
@@ -116,7 +114,7 @@ def _config(options: dict[str, Any]) -> "TrainConfig":
         "fonts": fonts,
         "corpus": listed_paths(options["corpus"], "--corpus"),
         "lengths": (min(lengths), max(lengths)),
-        "output_dir": None if received() else _writable(options["output_dir"]),
+        "output_dir": output_folder(kept, "--output-dir") if kept and not received() else None,
         "threads": threads,
     }
     settings = typed_settings() | {"threads": str(threads), "optimizer": optimisation.optimizer}
@@ -128,13 +126,3 @@ def _config(options: dict[str, Any]) -> "TrainConfig":
         start=start,
         settings=settings,
     )
-
-
-def _writable(name: str | None) -> Path | None:
-    if name is None:
-        return None
-    folder = caller_folder() / os.path.expanduser(name)  # noqa: PTH111 - Path's may raise
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"--output-dir: {nearest} is no folder that can be written.")
-    return folder

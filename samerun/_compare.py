@@ -18,6 +18,7 @@ from toolkit.compare.comparison import Comparison
 from toolkit.compare.request import resolve
 from toolkit.compare.result import CompareResult
 from toolkit.errors import InputError, WorkerError
+from toolkit.files import scratch
 from toolkit.parity.input_files import RealInputs, inputs_of, read_inputs
 from toolkit.parity.name_map import NameMap, name_map_of, read_name_map
 from toolkit.parity.verdict import fault_text
@@ -77,12 +78,12 @@ def compare(
         timeout_s=timeout,
         locate=Path,
     )
-    with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+    with scratch() as folder:
         try:
-            return replace(Comparison(config, Path(folder)).run(), checkpoint=None)
+            return replace(Comparison(config, folder).run(), checkpoint=None)
         except WorkerError as error:
-            if (logs := Path(folder, "logs")).exists():
-                kept = shutil.move(logs, tempfile.mkdtemp(prefix="samerun-"))
+            if (logs := folder / "logs").exists():
+                kept = shutil.move(logs, tempfile.mkdtemp(prefix="samerun-logs-"))
                 error.add_note(f"What the workers printed is in {kept}.")
             raise
 

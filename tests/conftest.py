@@ -14,7 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Each file goes whole to one of two processes. A slow one that started last would leave one idle.
-SLOWEST_FIRST = ["train_crnn", "sides", "compare", "reproduce", "speed", "failure", "profile_ops"]
+SLOWEST_FIRST = "product train_crnn sides compare reproduce failure speed faults pointcloud".split()  # noqa: SIM905
 
 
 def pytest_collection_modifyitems(items):

@@ -3,10 +3,13 @@
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import sysconfig
 import venv
+from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -14,6 +17,7 @@ import pytest
 
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
+from toolkit.files import scratch
 from toolkit.parity.zoo import ModelSource
 from toolkit.tracking.store import Store
 
@@ -66,6 +70,21 @@ def flags(options):
 
 def parameters(options):
     return [f"-P{name}={value}" for name, value in options.items()]
+
+
+@cache
+def _empty_store():
+    with scratch() as folder:
+        Store.locate(folder).create_if_new()
+        return (folder / "mlflow.db").read_bytes()
+
+
+def with_store(folder):
+    """Give the folder an empty store, without the seconds that MLflow's migrations take."""
+    (folder / "mlflow.db").write_bytes(_empty_store())
+    with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
+        database.execute("UPDATE experiments SET artifact_location = ?", [f"{folder}/mlruns/0"])
+    return folder
 
 
 def start(folder, program, *arguments, **variables):

@@ -69,7 +69,7 @@ def test_a_child_is_laid_over_its_bases(read):
 
 def test_what_cannot_be_resolved_is_never_run_and_matters_only_if_needed(read, tmp_path):
     text = (
-        f"import os\nfrom pointcept.labels import NAMES\nmade = os.mkdir({str(tmp_path / 'made')!r})"
+        f"import os\nfrom pointcept.labels import NAMES\nmade = os.mkdir('{tmp_path}/made')"
         f"\nmodel = {ptv3_model()!r}\ndata = dict(names=NAMES)\nmodel['criteria'] = [made]\n"
     )
     config = Section(read(text))

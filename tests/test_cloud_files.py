@@ -190,7 +190,10 @@ def test_ready_input_is_checked(tmp_path, change, message):
 @pytest.mark.parametrize(("revision", "black"), [("current", 0), ("v1.5.1", -1)])
 def test_preparation_by_arithmetic(revision, black):
     coord = np.array([[0.1, 0.1, 0.1], [np.nan, 0, 0], [0.2, 0.2, 0.2], [2.6, 0.1, 1.2]])
-    arrays = {"coord": coord + [4e6, 5e5, 0], "color": np.array([[255, 0, 255]] * 4, np.uint8)}
+    arrays = {
+        "coord": coord + np.array([4e6, 5e5, 0]),
+        "color": np.array([[255, 0, 255]] * 4, np.uint8),
+    }
     steps = [
         Step("GridSample", 0.5),
         Step("NormalizeColor"),

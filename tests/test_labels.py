@@ -27,6 +27,7 @@ LISTINGS = {
     "EasyOCR": f"filename,words\na b.png,{QUOTED}\nc.JPG,NA",
     "all quoted": '"a b.png"\t"say ""hi"", NA"\n"c.JPG"\t"NA"',
     "empty columns": f"filename,words,\na b.png,{QUOTED},\nc.JPG,NA,",
+    "a line break in a cell": 'a b.png,"say\n""hi"", NA"\nc.JPG,"\nNA"',
     "a spreadsheet": 'Filename;Words\n"a b.png";"say ""hi"", NA"\n;\nc.JPG;NA',
 }
 DOCUMENTS = {

@@ -29,7 +29,7 @@ TOKENS = {"mask": _RNG.random((5, 7)) > 0.3, "ids": _RNG.integers(11, size=(5, 7
 
 def verdict_and_faults(workers, models, batches, kind=Float64Test):
     pair = build_pair(workers, models, 0, kind.rule, 1e-3)
-    classes = pair.classes(batches)
+    classes = pair.task(batches).classes
     pair.load(start := make_start(pair, batches))
     parity = list(kind(pair, batches, classes).run(2))[-1]
     if parity.verdict == "mismatch":

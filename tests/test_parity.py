@@ -20,7 +20,7 @@ def check(workers, models, shape=SHAPE, steps=2):
     """Return the parity, and a function that goes on to measure the precision."""
     batches = Batches(0, 2, shape)
     pair = build_pair(workers, models, 0, "float64", 1e-3)
-    classes = pair.classes(batches)
+    classes = pair.task(batches).classes
     start = make_start(pair, batches)
     pair.load(start)
     test = Float64Test(pair, batches, classes)

@@ -36,7 +36,7 @@ def test_a_graph_matches_when_clean_and_shows_a_planted_fault(workers, tmp_path)
     def phases(reference, candidate, shape=SHAPE):
         batches = Batches(0, 2, shape)
         pair = build_pair([workers[0], graph], [reference, candidate], 0, "float64", 1e-3)
-        classes = pair.classes(batches)
+        classes = pair.task(batches).classes
         pair.load(make_start(pair, batches))
         parity = list(Float64Test(pair, batches, classes).run(2))[-1]
         return parity.verdict, [fault.phase for fault in parity.faults]

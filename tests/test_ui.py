@@ -1,47 +1,10 @@
-"""`samerun ui` and `samerun doctor`, and a run that is logged through a real server."""
+"""`samerun ui` and `samerun doctor`. tests/test_product.py has the server itself."""
 
-import psutil
 from support import (
-    Stored,
-    finish,
-    flags,
-    free_port,
-    read_until,
     samerun,
-    start,
-    strict_json,
-    survivors,
-    tiny_options,
 )
 
 from toolkit.tracking.store import Store
-
-
-def test_the_server_binds_loopback_takes_a_run_and_ends_with_the_command(tmp_path, monkeypatch):
-    served, client = tmp_path / "served", tmp_path / "client"
-    served.mkdir(), client.mkdir()
-    monkeypatch.chdir(served)
-    Store.locate(served).create_if_new()
-    port = free_port()
-    ui = start(served, "samerun", "ui", "--port", port)
-    try:
-        link = read_until(ui.stdout, "Open")
-        family = psutil.Process(ui.pid).children(recursive=True)
-        listening = {c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"}
-        arguments = ["compare", *flags(tiny_options(steps=1)), "--json", "--experiment", "team"]
-        done = samerun(client, *arguments, MLFLOW_TRACKING_URI=f"http://127.0.0.1:{port}")
-        busy = samerun(served, "ui", "--port", port)
-    finally:
-        ui.terminate()
-        finish(ui)
-    assert link.endswith(f":{port}/#/experiments/0/runs?workflowType=machine_learning\n")
-    assert listening == {("127.0.0.1", port)}
-    assert not survivors(family)
-    assert (busy.returncode, "Give another --port" in busy.stderr) == (2, True)
-    assert done.returncode == 0, done.stderr
-    (run,) = Stored(served).parents()
-    assert (run.info.run_id, run.info.status) == (strict_json(done.stdout)["run_id"], "FINISHED")
-    assert not list(client.iterdir())
 
 
 def test_ui_without_a_store_says_so(tmp_path):

@@ -1,6 +1,8 @@
 """The defaults that the commands and the Python API share. It is light, for `--help`."""
 
-from typing import Final
+from typing import Final, Literal
+
+RowKind = Literal["step", "ddp", "loader"]  # of the speed table
 
 REFERENCE: Final = "torch"
 CANDIDATE: Final = "oneflow"

@@ -1,6 +1,7 @@
 """Failures that reach the user as one message and an exit code."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -28,6 +29,15 @@ class WorkerError(SamerunError):
 
 class WorkerExhausted(WorkerError):
     """A worker ran out of time or of memory."""
+
+
+def os_error_text(error: OSError) -> str:
+    """Say what the system refused and where, with a remedy if the disk is full."""
+    text = (
+        f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    )
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No usable temporary" in text
+    return text + " Free some space, or set TMPDIR if that is a scratch folder." * is_full
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

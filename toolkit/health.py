@@ -1,9 +1,8 @@
-"""Tries each thing that a run needs. It builds and changes nothing."""
+"""Tries each thing that a run needs. It builds nothing, and only closes abandoned runs."""
 
 import os
 import platform
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -18,6 +17,8 @@ from toolkit.backends.pool import default_threads, running
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.errors import SamerunError, WorkerError
+from toolkit.files import can_write_in, nearest_existing, scratch
+from toolkit.pointcloud import compiler
 from toolkit.tracking.store import Store
 
 _TIMEOUT_S = 120
@@ -40,9 +41,9 @@ def examine(folder: Path) -> Iterator[Finding]:
         f"samerun {__version__}, MLflow {version('mlflow')}, Python {platform.python_version()}, "
         f"{platform.system()} {platform.machine()}, {default_threads()} cores",
     )
-    with tempfile.TemporaryDirectory(prefix="samerun-") as logs:
+    with scratch() as logs:
         torch, oneflow = (
-            WorkerSpec(name, BACKENDS[name], 1, _TIMEOUT_S, Path(logs, name))
+            WorkerSpec(name, BACKENDS[name], 1, _TIMEOUT_S, logs / name)
             for name in ("torch", "oneflow")
         )
         findings = {
@@ -51,7 +52,10 @@ def examine(folder: Path) -> Iterator[Finding]:
         }
         yield from findings.values()
         yield _cuda([spec for spec in (torch, oneflow) if findings[spec.role].state == "ok"])
-    yield _store(Store.locate(folder))
+    yield (usable := _store(store := Store.locate(folder)))
+    if usable.state == "ok":
+        yield _runs(store)
+    yield _compiler()
     yield _conda()
 
 
@@ -72,8 +76,8 @@ def _oneflow(spec: WorkerSpec) -> Finding:
     place = environment.folder
     if environment.built_python():
         return _start(spec, f"Delete {place}, then run `samerun doctor --build`.")
-    parent = next(parent for parent in place.parents if os.path.exists(parent))  # noqa: PTH110
-    if not _writable(parent) or shutil.disk_usage(parent).free < oneflow_env.SIZE_GB * 1e9:
+    parent = nearest_existing(place.parent)
+    if not can_write_in(parent) or shutil.disk_usage(parent).free < oneflow_env.SIZE_GB * 1e9:
         detail = (
             f"not built, and {parent} is not a writable folder with {oneflow_env.SIZE_GB} GB free"
         )
@@ -94,7 +98,7 @@ def _cuda(specs: list[WorkerSpec]) -> Finding:
 
 def _store(store: Store) -> Finding:
     try:
-        if store.file and store.file.parent.exists() and not _writable(store.file.parent):
+        if store.file and not can_write_in(store.file.parent):
             detail = f"{store.file.parent} cannot be written"
             return Finding("broken", "store", detail, "Change folder, or set MLFLOW_TRACKING_URI.")
         with store.reporting_failure():
@@ -106,13 +110,34 @@ def _store(store: Store) -> Finding:
     return Finding("ok", "store", str(store))
 
 
+def _runs(store: Store) -> Finding:
+    from toolkit.tracking.abandoned import close_abandoned
+
+    try:
+        found = close_abandoned(store)
+    except SamerunError as error:
+        return Finding("broken", "runs", str(error))
+    parts = {
+        f"closed as KILLED, because their process is gone: {', '.join(found.closed)}": found.closed,
+        f"{len(found.alive)} at work": found.alive,
+        f"{len(found.elsewhere)} RUNNING whose process cannot be seen from here": found.elsewhere,
+    }
+    detail = "; ".join(text for text, runs in parts.items() if runs) or "none is RUNNING"
+    kept = ", ".join(map(str, dict.fromkeys(found.kept)))
+    return Finding("ok", "runs", detail, kept and f"What the store never got is in {kept}.")
+
+
+def _compiler() -> Finding:
+    if command := compiler.find_compiler():
+        return Finding("ok", "compiler", " ".join(command))
+    return Finding(
+        "absent", "compiler", "only --binarize and torch-compile need it", compiler.REMEDY
+    )
+
+
 def _conda() -> Finding:
     home = os.environ.get("MLFLOW_CONDA_HOME")
     if found := shutil.which(f"{home}/bin/conda" if home else os.environ.get("CONDA_EXE", "conda")):
         return Finding("ok", "conda", found)
     remedy = "Install it, or add `--env-manager local` as `make compare` does."
     return Finding("absent", "conda", "only a bare `mlflow run` needs it", remedy)
-
-
-def _writable(folder: Path) -> bool:
-    return folder.is_dir() and os.access(folder, os.W_OK)

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from toolkit.backends.registry import BACKENDS
 from toolkit.errors import InputError
 
 LEAST_VERSION = (3, 10)  # that worker code runs on
@@ -24,7 +25,8 @@ def check_python(name: str, locate: Callable[[str], Path], role: str, framework:
         path = Path(on_path)
     # Never resolved: a virtual environment's interpreter is a link to one without its packages.
     python = (path / "bin" / "python" if path.is_dir() else path).absolute()
-    command = [str(python), "-c", _PROBE, "numpy", "torch", "oneflow"]
+    frameworks = dict.fromkeys(backend.framework for backend in BACKENDS.values())
+    command = [str(python), "-c", _PROBE, "numpy", *frameworks]
     try:
         answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     except OSError as error:

@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 from toolkit.backends.process import Worker, WorkerSpec
+from toolkit.backends.registry import BACKENDS
 from toolkit.errors import InputError, WorkerError
 
 _watchers: list[dict[str, dict[str, Any]]] = []
@@ -47,6 +48,17 @@ def running(specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[W
             for seen in _watchers:
                 seen[worker.spec.role] = worker.info
         yield workers
+
+
+def own_torch(name: str, threads: int, timeout_s: float, log_folder: Path) -> WorkerSpec:
+    """Describe a lone worker in samerun's own environment, which is no side of a comparison."""
+    log = log_folder / f"{name}.log"
+    return WorkerSpec(name, BACKENDS["torch"], threads, timeout_s, log, is_named=False)
+
+
+def load_part(workers: Sequence[Worker], module: str) -> None:
+    """Have such workers import a module of ours. `part.NAME` then calls a method of its `Part`."""
+    call_each(workers, "load_part", root=str(Path(__file__).resolve().parents[2]), module=module)
 
 
 def call_each(workers: Sequence[Worker], operation: str, **arguments: Any) -> list[Any]:

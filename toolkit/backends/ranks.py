@@ -1,16 +1,15 @@
 """Starts a side as several workers that train as one, under its framework's own DDP."""
 
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 
 from toolkit.backends.pool import collect, running
 from toolkit.backends.process import Worker, WorkerSpec
+from toolkit.files import scratch
 
 
 @contextmanager
@@ -33,7 +32,7 @@ def running_ranks(
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }
-    with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+    with scratch() as folder:
         specs = [
             replace(
                 spec,
@@ -43,14 +42,14 @@ def running_ranks(
                     **shared,
                     "RANK": str(rank),
                     "LOCAL_RANK": str(rank),
-                    "GLOG_log_dir": folder,
+                    "GLOG_log_dir": str(folder),
                 },
             )
             for rank in range(world_size)
         ]
         with running(specs, device) as workers:
             # A TCP store would listen everywhere.
-            group = {"meeting": meeting or Path(folder, "meeting").as_uri(), "backend": backend}
+            group = {"meeting": meeting or (folder / "meeting").as_uri(), "backend": backend}
             for rank, worker in enumerate(workers):
                 worker.submit("adapter.join", rank=rank, world_size=world_size, gpu=rank, **group)
             collect(workers)

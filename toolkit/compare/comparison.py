@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from toolkit.backends.devices import choose_device
 from toolkit.backends.pool import running
@@ -18,6 +17,7 @@ from toolkit.compare.result import CompareResult, SideInfo
 from toolkit.compare.step_timer import StepTimer
 from toolkit.errors import InputError, WorkerError, WorkerExhausted
 from toolkit.interrupts import shielded
+from toolkit.job import Job
 from toolkit.measure.speed import Speed, summarise_speed
 from toolkit.measure.timing import Sample, time_pairs
 from toolkit.parity.blame import Locator
@@ -42,9 +42,7 @@ class _NoFirstStep(Exception):
     """A side could not take one step in this dtype. Its cause says why."""
 
 
-class Comparison:
-    """`result` grows as `run` goes, so it holds what was measured even if `run` raises."""
-
+class Comparison(Job[CompareResult]):
     _device: str
     _classes: int | None
     _start: Tensors
@@ -60,7 +58,7 @@ class Comparison:
         config = self._config
         device = choose_device(config.device, self._specs)
         self._device = device.name
-        self._note(device=device)
+        self.note(device=device)
         log.info("Device: %s (%s); threads: %d", device.name, device.reason, config.threads)
         try:
             test = self._compare(Float64Test)
@@ -72,20 +70,17 @@ class Comparison:
             self._time()
         return self.result
 
-    def _note(self, **fields: Any) -> None:
-        self.result = replace(self.result, **fields)
-
     def _caveat(self, text: str) -> None:
-        self._note(caveats=(*self.result.caveats, text))
+        self.note(caveats=(*self.result.caveats, text))
 
     def _compare_in_float32(self, obstacle: str) -> Float64Test:
         log.info("No step could be taken in float64. Trying float32")
         # A remedy for a wrong input would mislead: if this works, the input was right.
-        self._note(caveats=(), float64_error=obstacle.partition(". Check --")[0])
+        self.note(caveats=(), float64_error=obstacle.partition(". Check --")[0])
         try:
             return self._compare(Float32Test)
         except _NoFirstStep as failure:  # so the dtype was not the cause
-            self._note(float64_error=None)
+            self.note(float64_error=None)
             raise failure.__cause__ or failure from None
 
     def _compare(self, kind: type[Float64Test]) -> Float64Test:
@@ -110,7 +105,7 @@ class Comparison:
             if kind is Float64Test:
                 self._check_precision(pair, test)
             log.info("Counting operations")
-            self._note(**count_sides(workers, config))
+            self.note(**count_sides(workers, config))
         return test
 
     @contextmanager
@@ -135,19 +130,19 @@ class Comparison:
             )
             for worker, model, layout in zip(pair.workers, self._models, pair.layouts, strict=True)
         }
-        self._note(sides=sides, unpaired=pair.unpaired)
+        self.note(sides=sides, unpaired=pair.unpaired)
 
     def _agree_on_task(self, pair: Pair, dtype: str) -> Pair:
         task = pair.task(self._config.batches)
-        if task.outputs[0] != task.outputs[1]:  # a classifier, of which one side returns more
+        if task.outputs[0] != task.outputs[1]:
             self._caveat(
                 f"the sides return {task.outputs[0]} and {task.outputs[1]} tensors, "
                 "so only the first, the class scores, was compared"
             )
-            self._models = [replace(model, most_outputs=1) for model in self._models]
+            self._models = task.fitted(self._models)
             return self._agree_on_task(self._build(pair.workers, dtype), dtype)
         self._classes = task.classes
-        self._note(loss=task.loss)
+        self.note(loss=task.loss)
         return pair
 
     def _make_start(self, pair: Pair, weights: Tensors | None) -> None:
@@ -158,16 +153,14 @@ class Comparison:
         else:
             self._start = make_start(pair, config.batches)
         save_checkpoint(self._start, self._folder / CHECKPOINT, str(config.model), config.seed)
-        self._note(checkpoint=CHECKPOINT, start_sha256=state_digest(self._start))
+        self.note(checkpoint=CHECKPOINT, start_sha256=state_digest(self._start))
         pair.load(self._start)
 
     def _check_parity(self, test: Float64Test) -> None:
         steps, dtype = self._config.steps, test.rule.capitalize()
         for done, parity in enumerate(test.run(steps), 1):
-            self._note(
-                parity=parity,
-                speed=Speed("void" if parity.verdict == "mismatch" else "inconclusive"),
-            )
+            self.note(parity=parity)
+            self._note_speed(Speed())
             log.info(
                 "%s step %d of %d: largest error %.1e", dtype, done, steps, parity.largest_error
             )
@@ -181,14 +174,14 @@ class Comparison:
                 log.info("Compiling the %s's float32 step", role)
                 seconds = worker.call("trainer.compile_step", **batch)
                 side = replace(self.result.sides[role], compile_s=seconds)
-                self._note(sides={**self.result.sides, role: side})
+                self.note(sides={**self.result.sides, role: side})
 
     def _check_precision(self, pair: Pair, float64: Float64Test) -> None:
         config = self._config
         pair.load(self._start)
         results = train_freely(pair, config.batches, self._classes, float64.outputs)
         for done, found in enumerate(results, 1):
-            self._note(precision=found)
+            self.note(precision=found)
             losses = found.steps[-1].reference_loss, found.steps[-1].candidate_loss
             log.info("Float32 step %d of %d: losses %.6f and %.6f", done, config.steps, *losses)
 
@@ -198,7 +191,7 @@ class Comparison:
         with running(eager, self._device) as workers:
             pair = self._build(workers, test.rule)
             locator = Locator(pair, self._start, self._config.batches, self.result.parity)
-            self._note(parity=locator.locate(test.wrong_updates))
+            self.note(parity=locator.locate(test.wrong_updates))
         if closed := [spec.backend.name for spec in self._specs if spec.backend.mode != "eager"]:
             found = any(fault.layer is not None for fault in self.result.parity.faults)
             self._caveat(
@@ -231,6 +224,9 @@ class Comparison:
         finally:
             with shielded():
                 speed = summarise_speed(samples, config.allocator, config.batch_size, config.margin)
-                if self.result.speed.verdict == "void":
-                    speed = replace(speed, verdict="void")
-                self._note(speed=speed, memory=timer.memory)
+                self.note(memory=timer.memory)
+                self._note_speed(speed)
+
+    def _note_speed(self, speed: Speed) -> None:
+        is_void = self.result.parity.verdict == "mismatch"
+        self.note(speed=replace(speed, verdict="void") if is_void else speed)

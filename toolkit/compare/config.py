@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolkit.backends.process import WorkerSpec
-from toolkit.backends.sides import side_specs
 from toolkit.errors import InputError
-from toolkit.measure.timing import Allocator
+from toolkit.measure.sides import SidesConfig
 from toolkit.parity.batches import Batches
 from toolkit.parity.input_files import RealInputs
 from toolkit.parity.zoo import ModelSource
@@ -15,25 +13,15 @@ LEARNING_RATE = 1e-3
 
 
 @dataclass(frozen=True)
-class CompareConfig:
+class CompareConfig(SidesConfig):
     """The options, as `request.resolve` has settled them."""
 
     model: ModelSource
     candidate_model: ModelSource
-    reference: str
-    candidate: str
     batch_size: int
     input_shape: tuple[int, ...]
     steps: int
     time_budget_s: float
-    margin: float
-    allocator: Allocator
-    device: str
-    threads: int
-    seed: int
-    timeout_s: float
-    reference_python: Path | None = None
-    candidate_python: Path | None = None
     weights: Path | None = None
     inputs: RealInputs | None = None
 
@@ -58,6 +46,3 @@ class CompareConfig:
     @property
     def batches(self) -> Batches:
         return Batches(self.seed, self.batch_size, self.input_shape, self.inputs)
-
-    def workers(self, log_folder: Path) -> list[WorkerSpec]:
-        return side_specs(self, log_folder)

@@ -7,11 +7,11 @@ from typing import Any
 
 from toolkit.backends.pool import default_threads
 from toolkit.backends.registry import BACKENDS, ROLES
-from toolkit.backends.sides import checked_pythons
 from toolkit.compare.config import CompareConfig
 from toolkit.errors import InputError
 from toolkit.files import readable
 from toolkit.measure.memory import choose_allocator
+from toolkit.measure.sides import checked_pythons
 from toolkit.parity.batches import batch_form
 from toolkit.parity.input_files import RealInputs
 from toolkit.parity.name_map import NameMap

@@ -9,7 +9,8 @@ from toolkit.backends.pool import call_each, running
 from toolkit.backends.process import Worker, WorkerSpec
 from toolkit.backends.worker.wire import Tensors
 from toolkit.measure.memory import Memory, peak_memory
-from toolkit.measure.timing import Allocator, Block, Round, Side
+from toolkit.measure.sides import timed_side
+from toolkit.measure.timing import Allocator, Round
 from toolkit.parity.pair import build_pair
 from toolkit.parity.zoo import ModelSource
 
@@ -35,7 +36,7 @@ class StepTimer:
             build_pair(workers, self.models, self.seed, "float32", learning_rate=0).load(self.state)
             call_each(workers, "trainer.compile_step", **self.batch)
             call_each(workers, "stage_training_step", **self.batch)
-            sides = [_side(worker) for worker in workers]
+            sides = list(map(timed_side, workers))
 
             def make_steady() -> None:
                 self._note_memory(workers)  # first, because a steady heap may grow larger
@@ -53,7 +54,3 @@ class StepTimer:
             role: max(peak, self.memory.get(role, peak), key=lambda m: m.peak_resident_bytes)
             for role, peak in peaks.items()
         }
-
-
-def _side(worker: Worker) -> Side:
-    return lambda calls: Block(**worker.call("time_block", calls=calls))

@@ -8,6 +8,7 @@ from typing import ClassVar
 from toolkit.compare.config import CompareConfig
 from toolkit.compare.result import CompareResult
 from toolkit.errors import InputError, SamerunError
+from toolkit.job import Job
 from toolkit.measure.ratios import SpeedVerdict
 from toolkit.outcome import Outcome, Status
 from toolkit.parity.verdict import Fault, Verdict
@@ -84,7 +85,7 @@ class SweepResult:
         return cls(ParityBrief(worst, reason, max(errors, default=None), faults), tuple(rows))
 
 
-class Sweep:
+class Sweep(Job[SweepResult]):
     """Goes on past a model that fails, and raises for those at the end."""
 
     def __init__(self, configs: Sequence[CompareConfig], run_one: RunOne) -> None:

@@ -1,7 +1,7 @@
 """Counts one model in a PyTorch worker, and its port in a OneFlow worker."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +10,7 @@ from toolkit.backends.pool import running
 from toolkit.backends.process import Worker, WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.errors import SamerunError
+from toolkit.job import Job
 from toolkit.measure.counts import Count, count_operations, held_against
 from toolkit.measure.flops import KindCost, ModuleCost, Uncounted, summarise_cost
 from toolkit.parity.batches import Batches, Stream
@@ -53,8 +54,8 @@ class FlopsResult:
     repeats: ClassVar = Repeats(context=("device", "counts"))
 
 
-class Counting:
-    """`result` grows as `run` goes. The workers' logs are written under `folder`."""
+class Counting(Job[FlopsResult]):
+    """The workers' logs are written under `folder`."""
 
     def __init__(self, config: FlopsConfig, folder: Path) -> None:
         self.result = FlopsResult()
@@ -73,12 +74,12 @@ class Counting:
     def run(self) -> FlopsResult:
         config = self._config
         device = choose_device(config.device, [self._torch])
-        self.result = replace(self.result, device=device)
+        self.note(device=device)
         log.info("Counting %s", config.model)
         with running([self._torch], device.name) as (worker,):
             inputs, source = config.batches.inputs(Stream.EVALUATION), config.model.for_worker()
             counted = worker.call("count_macs", source=source, seed=config.seed, inputs=inputs)
-            self.result = replace(self.result, **vars(summarise_cost(counted)))
+            self.note(**vars(summarise_cost(counted)))
             self._ask_others(worker, config.model)
         if config.oneflow_model:
             log.info("Asking flowflops")
@@ -98,4 +99,4 @@ class Counting:
         self._add([held_against(count, self.result.macs, samples) for count in counts])
 
     def _add(self, counts: list[Count]) -> None:
-        self.result = replace(self.result, counts=(*self.result.counts, *counts))
+        self.note(counts=(*self.result.counts, *counts))

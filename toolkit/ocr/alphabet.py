@@ -26,7 +26,7 @@ def read_alphabet(given: str, locate: Callable[[str], Path]) -> str:
     """Take a name, a file, or the characters themselves. A file keeps its order and repeats."""
     if given.lower() in NAMED:
         return NAMED[given.lower()]
-    if os.path.isfile(path := locate(given)) or given.lower().endswith(".txt"):  # noqa: PTH113
+    if os.path.isfile(path := locate(given)) or given.lower().endswith(".txt"):
         lines = (unicodedata.normalize("NFC", line) for line in text_lines(path, 2**20))
         alphabet = "".join(_characters_of([line for line in lines if line]))
     else:

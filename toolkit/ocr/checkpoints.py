@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from toolkit.backends.worker.checkpoints import load_content
+from toolkit.backends.worker.checkpoints import load_content, unwrapped
 from toolkit.errors import InputError
 from toolkit.files import write_atomically
 from toolkit.ocr.samerun_crnn.lines import Design
@@ -94,7 +94,7 @@ def _ours(path: Path, tensors: Any) -> Checkpoint:
 def _classic(path: Path, content: Any, alphabet: str | None, direction: str | None) -> Checkpoint:
     state = content.get("model", content) if isinstance(content, dict) else None
     named = state.items() if isinstance(state, dict) else ()
-    weights = {str(key).removeprefix("module."): value for key, value in named}
+    weights = unwrapped({str(key): value for key, value in named}, ())
     if not isinstance(bias := weights.get("transcript.bias"), Tensor):
         raise InputError(f"{path} holds no CRNN: it has no `transcript.bias`.")
     if alphabet is None or len(alphabet) != len(bias) - 1:

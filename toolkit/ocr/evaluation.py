@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from toolkit.backends.devices import choose_device
+from toolkit.backends.pool import own_torch
 from toolkit.errors import InputError
+from toolkit.job import Job
 from toolkit.ocr.alphabet import named
 from toolkit.ocr.labels import read_labels
 from toolkit.ocr.real_lines import Audit
-from toolkit.ocr.recogniser import open_recogniser, worker_spec
+from toolkit.ocr.recogniser import open_recogniser
 from toolkit.ocr.results import EvalResult
 from toolkit.ocr.scoring import Sample, score_lines
 
@@ -31,11 +33,11 @@ class EvalConfig:
     weights: Path = field(repr=False)
 
 
-class Evaluation:
+class Evaluation(Job[EvalResult]):
     def __init__(self, config: EvalConfig, folder: Path) -> None:
         self.result = EvalResult()
         self._config = config
-        self._spec = worker_spec(config.threads, config.timeout_s, folder / "logs")
+        self._spec = own_torch("crnn", config.threads, config.timeout_s, folder / "logs")
 
     def run(self) -> EvalResult:
         config, audit, seen = self._config, Audit(), set[str]()
@@ -52,7 +54,7 @@ class Evaluation:
                     yield entry.name, line, entry.text
 
             score = score_lines(recogniser.read, samples())
-        self.result = replace(self.result, **vars(score), **audit.fields())
+        self.note(**vars(score), **audit.fields())
         if not score.samples:
             raise InputError(f"--data has no line that can be used: {audit.in_full()}")
         if unknown := seen - set(design.alphabet):

@@ -23,6 +23,7 @@ MOST_IMAGE_BYTES = 64 * 2**20
 _ENDINGS = ("png", "jpg", "jpeg", "tif", "tiff", "bmp", "webp", "gif", "pbm", "pgm", "ppm")
 _LABEL_FILES = ("labels.json", "labels.jsonl", "labels.csv", "labels.tsv", "labels.txt", "gt.txt")
 _IMAGE_FOLDERS = ("", "images", "imgs", "..")
+_MOST_CELL_LINES = 20
 _GT = ".gt.txt"
 _ENTRY = re.compile(rf'(?i)("?)(.{{1,1000}}?\.(?:{"|".join(_ENDINGS)}))\1(?: *([\t,;])| +|$)(.*)')
 _HEADING = re.compile(
@@ -166,7 +167,7 @@ def _named_images(folder: Path) -> Iterator[Labelled]:
 def _listing(path: Path) -> Iterator[Labelled]:
     """PaddleOCR, ICDAR, MJSynth, EasyOCR, TRDG and MMOCR: an image, a separator, the text."""
     padding = ""  # a spreadsheet's empty columns
-    for number, whole in enumerate(map(str.strip, text_lines(path)), 1):
+    for number, whole in _rows(path):
         if heading := _HEADING.fullmatch(whole[:100]):
             if (padding := heading[1] or "").strip(",;"):
                 raise InputError(f"{path} has more than two columns. Keep the image and the text.")
@@ -188,17 +189,36 @@ def _listing(path: Path) -> Iterator[Labelled]:
         yield _entry(_located(path, name), _label_text(name, separator, text, bool(quote)))
 
 
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines. Those of one quoted cell come as one, apart by CR."""
+    held: list[tuple[int, str]] = []
+    for number, line in enumerate(map(str.strip, text_lines(path)), 1):
+        if held and (_ENTRY.fullmatch(line) or len(held) > _MOST_CELL_LINES):
+            yield from held  # so the quote was text
+            held = []
+        is_odd = line.count('"') % 2
+        if held and is_odd:
+            yield held[0][0], "\r".join([*(text for _, text in held), line])
+            held = []
+        elif held or (is_odd and re.search(r'[\t,;]"', line)):
+            held.append((number, line))
+        else:
+            yield number, line
+    yield from held
+
+
 def _label_text(name: str, separator: str | None, text: str, is_all_quoted: bool) -> str:
     if (own := _MJSYNTH.fullmatch(Path(name).stem)) and text.strip() in (own[2], ""):
         return own[1]
     if not (separator and (quoted := re.fullmatch(r'( *)"(.*)"', text))):
         return text
-    if separator == "\t" and not (is_all_quoted or '""' in quoted[2]):
+    has_break = "\r" in text
+    if separator == "\t" and not (is_all_quoted or has_break or '""' in quoted[2]):
         return text
     if quoted[1] or '\\"' in quoted[2]:  # ICDAR
         return re.sub(r'\\(["\\])', r"\1", quoted[2])
     # A spreadsheet quotes only where it must, and EasyOCR never: there quotes are text.
-    needed = is_all_quoted or separator in quoted[2] or '""' in quoted[2]
+    needed = is_all_quoted or separator in quoted[2] or '""' in quoted[2] or has_break
     return quoted[2].replace('""', '"') if needed else text
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,10 +78,12 @@ class Audit:
         }
 
     def in_full(self) -> str:
-        return f"{self}. For example {self.skipped[-1].image}: {self.skipped[-1].detail}."
+        last = self.skipped[-1]
+        return f"{skipped_text(self.counts)}. For example {last.image}: {last.detail}."
 
-    def __str__(self) -> str:
-        return ", ".join(f"{count} for {reason}" for reason, count in self.counts.items())
+
+def skipped_text(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} for {reason}" for reason, count in counts.items())
 
 
 def is_held_out(entry: Labelled) -> bool:

@@ -6,18 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from toolkit.backends.pool import call_each, running
+from toolkit.backends.pool import call_each, load_part, running
 from toolkit.backends.process import Worker, WorkerSpec
-from toolkit.backends.registry import BACKENDS
 from toolkit.ocr.labels import Labelled
 from toolkit.ocr.samerun_crnn.lines import Design, Line, decode
 from toolkit.ocr.scoring import Sample
-from toolkit.provenance.sources import own_folder
-
-
-def worker_spec(threads: int, timeout_s: float, log_folder: Path) -> WorkerSpec:
-    log = log_folder / "crnn.log"
-    return WorkerSpec("crnn", BACKENDS["torch"], threads, timeout_s, log, is_named=False)
 
 
 class Recogniser:
@@ -27,7 +20,7 @@ class Recogniser:
 
     def __init__(self, workers: Sequence[Worker]) -> None:
         self._workers = workers
-        call_each(workers, "load_part", root=str(own_folder()), module="toolkit.ocr.trainer")
+        load_part(workers, "toolkit.ocr.trainer")
 
     def all(self, method: str, **arguments: Any) -> Any:
         """Call a method of `trainer.Part` in every rank, and return the first one's answer."""

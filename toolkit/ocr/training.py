@@ -3,19 +3,20 @@
 import logging
 import math
 import shutil
-import tempfile
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from toolkit.backends.devices import choose_device
+from toolkit.backends.pool import own_torch
 from toolkit.errors import InputError
-from toolkit.files import write_atomically
+from toolkit.files import scratch, write_atomically
 from toolkit.interrupts import shielded
+from toolkit.job import Job
 from toolkit.measure.flops import summarise_cost
 from toolkit.ocr.config import TrainConfig, epoch_file
 from toolkit.ocr.real_lines import Audit
-from toolkit.ocr.recogniser import Recogniser, worker_spec
+from toolkit.ocr.recogniser import Recogniser
 from toolkit.ocr.registration import Registry, register
 from toolkit.ocr.results import FLOPS_LENGTH_PX, Epoch, TrainResult
 from toolkit.ocr.scoring import Sample, Score, score_lines
@@ -39,8 +40,8 @@ class Tracker(Registry, Protocol):
         """Store it now, and say whether that worked."""
 
 
-class Training:
-    """`result` grows as `run` goes. Without a tracker, this is a rank other than the first."""
+class Training(Job[TrainResult]):
+    """Without a tracker, this is a rank other than the first."""
 
     _recogniser: Recogniser
     _data: TrainingData
@@ -49,22 +50,22 @@ class Training:
     def __init__(self, config: TrainConfig, tracker: Tracker | None, folder: Path) -> None:
         self.result = TrainResult()
         self._config, self._tracker, self._folder = config, tracker, folder
-        self._spec = worker_spec(config.threads, config.timeout_s, folder / "logs")
+        self._spec = own_torch("crnn", config.threads, config.timeout_s, folder / "logs")
         self._validation: list[Sample] = []
 
     def run(self) -> TrainResult:
         config = self._config
         device = choose_device(config.device, [self._spec])
-        self._note(device=device)
+        self.note(device=device)
         if config.sync_bn and (device.name != "cuda" or config.launch.world_size < 2):
             raise InputError(
                 f"--sync-bn needs CUDA and several ranks. This is {device.name} ({device.reason})."
             )
         with (
-            tempfile.TemporaryDirectory(prefix="samerun-") as scratch,
+            scratch() as self._scratch,
             config.launch.workers(self._spec, device.name) as workers,
         ):
-            self._scratch, self._recogniser = Path(scratch), Recogniser(workers)
+            self._recogniser = Recogniser(workers)
             first_epoch = self._set_up()
             steps = self._prepare(first_epoch)
             for number in range(first_epoch + 1, config.epochs + 1):
@@ -73,24 +74,21 @@ class Training:
                 self._publish(self._tracker)
         return self.result
 
-    def _note(self, **fields: Any) -> None:
-        self.result = replace(self.result, **fields)
-
     def _set_up(self) -> int:
         """Build the network and check the data. Return how many epochs are done."""
         config, recogniser, start = self._config, self._recogniser, self._config.start
         opened = recogniser.open(start.path, config.alphabet, config.direction) if start else None
         design, audit = settle_design(config, opened and opened[0]), Audit()
-        self._note(design=design)
+        self.note(design=design)
         try:
             self._data = gather(config, design, self._scratch, audit)
         finally:
-            self._note(**audit.fields())
+            self.note(**audit.fields())
         digest = recogniser.build(design, config.seed)
         cost = summarise_cost(recogniser.first("count_macs", length_px=FLOPS_LENGTH_PX))
         real = len(self._data.real or ())
-        self._note(start_sha256=digest, weights_sha256=digest, flops=cost.flops, params=cost.params)
-        self._note(real_lines=real, validation=self._data.source)
+        self.note(start_sha256=digest, weights_sha256=digest, flops=cost.flops, params=cost.params)
+        self.note(real_lines=real, validation=self._data.source)
         if not (start and opened and start.epoch is not None):
             return 0
         stored = opened[1]
@@ -101,7 +99,7 @@ class Training:
         if stored.get("data_sha256", self.result.data_sha256) != self.result.data_sha256:
             log.info("The labelled lines have changed since the checkpoint")
         epochs = tuple(Epoch(**epoch) for epoch in stored.get("epochs", ()))
-        self._note(epochs=epochs, best_epoch=stored.get("best_epoch"))
+        self.note(epochs=epochs, best_epoch=stored.get("best_epoch"))
         if self._tracker:
             for epoch in epochs:
                 self._tracker.log_epoch(epoch)
@@ -140,7 +138,7 @@ class Training:
             parts.append(self._recogniser.all("train", steps=min(_REPORT_STEPS, steps - done)))
             if self._tracker:
                 self._tracker.log_steps(parts[-1])
-        self._note(weights_sha256=self._recogniser.all("digest"))
+        self.note(weights_sha256=self._recogniser.all("digest"))
         if not self._tracker:
             return
         score = self._validate()
@@ -162,9 +160,9 @@ class Training:
         # The later of equals has learnt more.
         is_best = all(epoch.cer <= earlier.cer for earlier in self.result.epochs)
         with shielded():
-            self._note(epochs=(*self.result.epochs, epoch))
+            self.note(epochs=(*self.result.epochs, epoch))
             if is_best:
-                self._note(best_epoch=number, **vars(score))
+                self.note(best_epoch=number, **vars(score))
             self._save(number, is_best)
             self._tracker.log_epoch(epoch)
         log.info(
@@ -214,16 +212,16 @@ class Training:
         recogniser.load(self._scratch / BEST)
         recogniser.first("save", path=str(weights), training=None)
         score = self._validate()
-        self._note(**vars(score))
+        self.note(**vars(score))
         log.info(
             "Logging the model of epoch %d, and trying it in a fresh process",
             self.result.best_epoch,
         )
         uri = tracker.log_model(weights, self._data.first_image(), score.examples[0].predicted)
-        self._note(model_uri=uri)
+        self.note(model_uri=uri)
 
         def cer_of(path: Path) -> float | None:
             recogniser.load(path)
             return self._validate().cer
 
-        self._note(registration=register(tracker, uri, score.cer or 0, cer_of, self._scratch))
+        self.note(registration=register(tracker, uri, score.cer or 0, cer_of, self._scratch))

@@ -13,7 +13,7 @@ from toolkit.ocr.config import TrainConfig
 from toolkit.ocr.fonts import useful_fonts
 from toolkit.ocr.generator import Generator
 from toolkit.ocr.labels import Labelled, read_labels
-from toolkit.ocr.real_lines import Audit, LineIndex, is_held_out
+from toolkit.ocr.real_lines import Audit, LineIndex, is_held_out, skipped_text
 from toolkit.ocr.recogniser import prepared
 from toolkit.ocr.samerun_crnn.lines import Design
 from toolkit.ocr.scoring import Sample
@@ -30,7 +30,6 @@ class TrainingData:
     held_out: LineIndex | None  # None: validate on generated lines
     generated_held_out: int
     source: str  # of the validation lines, in words
-    audit: Audit
 
     def validation(self, design: Design) -> Iterator[Sample]:
         if self.held_out:
@@ -99,8 +98,8 @@ def gather(config: TrainConfig, design: Design, folder: Path, audit: Audit) -> T
         else:
             held_out, source = real, f"the {len(real)} training lines, too few to hold any out"
     if audit.counts:
-        log.info("Lines left out: %s. The report lists them", audit)
-    return TrainingData(real, generator, held_out, config.val_samples, source, audit)
+        log.info("Lines left out: %s. The report lists them", skipped_text(audit.counts))
+    return TrainingData(real, generator, held_out, config.val_samples, source)
 
 
 def _checked(paths: list[Path], option: str, design: Design, at: Path, audit: Audit) -> LineIndex:

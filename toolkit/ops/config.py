@@ -3,24 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from toolkit.measure.timing import Allocator
+from toolkit.measure.sides import SidesConfig
 from toolkit.ops.calls import Case
 
 
 @dataclass(frozen=True)
-class OpsConfig:
+class OpsConfig(SidesConfig):
     ops: tuple[str, ...]
     spec: Path | None
-    reference: str
-    candidate: str
-    reference_python: Path | None
-    candidate_python: Path | None
     time_budget_s: float | None  # None gives each timing `AUTO_BUDGET_S`
     case_timeout_s: float
-    margin: float
-    allocator: Allocator
-    device: str
-    threads: int
-    seed: int
-    timeout_s: float
     cases: list[list[Case]] = field(repr=False)  # by operator, its plainest first

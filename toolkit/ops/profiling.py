@@ -1,13 +1,13 @@
 """An operator profile from start to end: parity, times, coverage."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from toolkit.backends.devices import DeviceChoice, choose_device
-from toolkit.backends.sides import side_specs
 from toolkit.interrupts import shielded
+from toolkit.job import Job
 from toolkit.ops.bench import open_sides
 from toolkit.ops.checking import CaseResult, check_operator
 from toolkit.ops.config import OpsConfig
@@ -40,26 +40,26 @@ class OpsResult:
     )
 
 
-class Profiling:
-    """`result` grows as `run` goes. The workers' logs are written under `folder`."""
+class Profiling(Job[OpsResult]):
+    """The workers' logs are written under `folder`."""
 
     def __init__(self, config: OpsConfig, folder: Path) -> None:
         self.result = OpsResult()
-        self._config, self._specs = config, side_specs(config, folder / "logs")
+        self._config, self._specs = config, config.workers(folder / "logs")
 
     def run(self) -> OpsResult:
         config = self._config
         device = choose_device(config.device, self._specs)
-        self.result = replace(self.result, device=device)
+        self.note(device=device)
         timer = OpTimer(config, self._specs, device.name)
         log.info("Starting %s and %s on %s", config.reference, config.candidate, device.name)
         with open_sides(self._specs, device.name, config.case_timeout_s) as sides:
             versions = {s.role: sides.worker(i).info["version"] for i, s in enumerate(self._specs)}
-            self.result = replace(self.result, versions=versions)
+            self.note(versions=versions)
             apis, count = list_apis(sides), len(config.cases)
             for done, cases in enumerate(config.cases, 1):
                 for case, checked in check_operator(sides, cases, config.seed, device.name):
-                    self.result = replace(self.result, cases=(*self.result.cases, checked))
+                    self.note(cases=(*self.result.cases, checked))
                     if config.time_budget_s != 0:
                         timer.add(sides, case, checked)
                 if done == count or done % max(5, count // _PROGRESS_STEPS) == 0:
@@ -70,5 +70,5 @@ class Profiling:
             with shielded():
                 timings = timer.timings()
                 coverage = coverage_rows(apis, self.result.cases, timings)
-                self.result = replace(self.result, timings=timings, coverage=coverage)
+                self.note(timings=timings, coverage=coverage)
         return self.result

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from toolkit.backends.pool import call_each, collect
@@ -23,6 +23,11 @@ class Task:
 
     classes: int | None  # of the first output, if it holds class scores on both sides
     outputs: tuple[int, int]  # how many tensors each side returns
+
+    def fitted(self, models: Sequence[ModelSource]) -> list[ModelSource]:
+        """Where one side of a classifier returns more, only the class scores count."""
+        are_alike = self.outputs[0] == self.outputs[1]
+        return [model if are_alike else replace(model, most_outputs=1) for model in models]
 
     @property
     def loss(self) -> str:
@@ -70,9 +75,6 @@ class Pair:
                 f"{theirs['shapes']}. Make both return the same number of tensors."
             )
         return task
-
-    def classes(self, batches: Batches) -> int | None:
-        return self.task(batches).classes
 
     def read_reference(self, kind: str, names: Sequence[str]) -> Iterator[Tensors]:
         """Yield the reference's tensors, a few at a time."""

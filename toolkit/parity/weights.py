@@ -9,11 +9,12 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from toolkit.backends.pool import running
+from toolkit.backends.pool import own_torch, running
 from toolkit.backends.process import WorkerSpec
-from toolkit.backends.registry import BACKENDS
+from toolkit.backends.worker.checkpoints import unwrapped
 from toolkit.backends.worker.wire import Array, Tensors
 from toolkit.errors import InputError, SamerunError
+from toolkit.files import replacing
 from toolkit.parity.batches import Batches, Stream, generator
 from toolkit.parity.pair import Pair
 from toolkit.parity.pairing import Layout, key_differences
@@ -21,7 +22,6 @@ from toolkit.parity.pairing import Layout, key_differences
 CHECKPOINT_VERSION = 1
 _CALIBRATION_SAMPLES = 8  # the variance of two samples can be near 0, and blow the output up
 _NUDGE = 0.1
-_WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
 
 
 def perturb(values: Array, rng: np.random.Generator) -> Array | None:
@@ -49,19 +49,15 @@ def make_start(pair: Pair, batches: Batches) -> Tensors:
 
 def read_weights(path: Path, like: WorkerSpec) -> Tensors:
     """Read a checkpoint in a worker of samerun's own PyTorch, whatever the sides are."""
-    spec = replace(like, role="reader", backend=BACKENDS["torch"], python=None)
+    spec = own_torch("reader", like.threads, like.timeout_s, like.log_path.parent)
     with running([spec]) as (reader,):
-        try:
-            weights: Tensors = reader.call("read_checkpoint", path=str(path))
-        except InputError as mistake:
-            raise InputError(f"--weights: {str(mistake).partition(': ')[2]}") from mistake
-    return weights
+        return dict(reader.call("read_checkpoint", path=str(path)))
 
 
 def start_from(pair: Pair, weights: Tensors, path: Path) -> Tensors:
     """Give the reference these weights as they are, and return its state."""
     layout = pair.layouts[0]
-    weights = _with_tied(_unwrapped(weights, layout), layout)
+    weights = _with_tied(unwrapped(weights, layout.shapes), layout)
     # BatchNorm's counter is absent from older checkpoints, and PyTorch loads those too.
     wanted = {
         name: shape
@@ -77,17 +73,6 @@ def start_from(pair: Pair, weights: Tensors, path: Path) -> Tensors:
     for name, values in weights.items():
         pair.reference.call("trainer.write_state", tensors={name: values})
     return _reference_state(pair)
-
-
-def _unwrapped(weights: Tensors, layout: Layout) -> Tensors:
-    """Drop a prefix that a wrapper has put before every key."""
-    for wrapper in _WRAPPERS:
-        if (
-            all(n.startswith(wrapper) for n in weights)
-            and not weights.keys() & layout.shapes.keys()
-        ):
-            return _unwrapped({n.removeprefix(wrapper): v for n, v in weights.items()}, layout)
-    return weights
 
 
 def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
@@ -118,12 +103,8 @@ def state_digest(state: Tensors) -> str:
 def save_checkpoint(state: Tensors, path: Path, model: str, seed: int) -> None:
     """Write a safetensors file, which appears whole or not at all."""
     metadata = {"format": "pt", "samerun_checkpoint_version": str(CHECKPOINT_VERSION)}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        save_file(state, partial, {**metadata, "model": model, "seed": str(seed)})
-        partial.replace(path)
+        with replacing(path) as partial:
+            save_file(state, partial, {**metadata, "model": model, "seed": str(seed)})
     except SafetensorError as error:
         raise SamerunError(f"Cannot write {path} ({error}). Free space, or set TMPDIR.") from error
-    finally:
-        partial.unlink(missing_ok=True)

@@ -50,7 +50,7 @@ def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> N
     """Return the user's map, or else the zoo's if flowvision's model meets a PyTorch one."""
     if models[1].names is not None:
         return models[1].names
-    if frameworks[0] == frameworks[1]:
+    if frameworks.count("oneflow") != 1:
         return NameMap()
     side = frameworks.index("oneflow")
     return replace(name_map_of(models[side].zoo_entry.get("names", {})), backwards=side == 0)
@@ -91,6 +91,6 @@ def split_models(text: str, locate: Callable[[str], Path]) -> list[str]:
     if text.strip().lower() == "all":
         return list(ZOO)
     file = text.strip().rpartition(":")[0]
-    if file and os.path.isfile(locate(file)):  # noqa: PTH113 - Path's raises for a long name
+    if file and os.path.isfile(locate(file)):
         return [text.strip()]
     return [item.strip() for item in text.split(",") if item.strip()] or [text]

@@ -1,12 +1,12 @@
 """The options of `pointcloud`, resolved against the Pointcept config that they name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from toolkit.backends.pool import own_torch
 from toolkit.backends.process import WorkerSpec
-from toolkit.backends.registry import BACKENDS
 from toolkit.errors import InputError
 from toolkit.measure.latency import Schedule
 from toolkit.measure.timing import Allocator
@@ -42,15 +42,8 @@ class CloudConfig:
     notes: tuple[str, ...] = field(repr=False)
 
     def worker_spec(self, log_folder: Path) -> WorkerSpec:
-        return WorkerSpec(
-            "pointcloud",
-            BACKENDS["torch"],
-            self.threads,
-            self.timeout_s,
-            log_folder / "pointcloud.log",
-            is_named=False,
-            less_memory="Try a smaller --num-points, or a larger --grid-size.",
-        )
+        spec = own_torch("pointcloud", self.threads, self.timeout_s, log_folder)
+        return replace(spec, less_memory="Try a smaller --num-points, or a larger --grid-size.")
 
 
 def read_settings(

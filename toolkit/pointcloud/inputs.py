@@ -1,6 +1,5 @@
 """Reads or generates the cloud, and prepares it at each size, before anything is measured."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TypeVar
 from toolkit.backends.pool import running
 from toolkit.backends.worker.wire import Tensors
 from toolkit.errors import InputError
+from toolkit.files import scratch
 from toolkit.pointcloud.cloud import Batch, Scan
 from toolkit.pointcloud.config import CloudConfig
 from toolkit.pointcloud.configs.data import Step, steps_of
@@ -88,8 +88,8 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
 def _pth_reader(config: CloudConfig) -> Callable[[Path], Tensors]:
     def read(path: Path) -> Tensors:
         with (
-            tempfile.TemporaryDirectory(prefix="samerun-") as logs,
-            running([config.worker_spec(Path(logs))]) as (worker,),
+            scratch() as logs,
+            running([config.worker_spec(logs)]) as (worker,),
         ):
             return dict(worker.call("read_named_arrays", path=str(path)))
 

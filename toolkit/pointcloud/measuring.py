@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from toolkit.backends.devices import choose_device
-from toolkit.backends.pool import running
+from toolkit.backends.pool import load_part, running
 from toolkit.backends.process import Worker
 from toolkit.backends.worker.wire import Array
 from toolkit.errors import InputError, SamerunError
+from toolkit.job import Job
 from toolkit.measure.flops import summarise_cost
 from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_samples
 from toolkit.measure.memory import peak_memory
 from toolkit.measure.ratios import speed_verdict
-from toolkit.measure.timing import Block, Sample, Side
+from toolkit.measure.sides import timed_side
+from toolkit.measure.timing import Sample, Side
 from toolkit.pointcloud import compiler
 from toolkit.pointcloud.breakdown import break_down
 from toolkit.pointcloud.cloud import Batch
@@ -25,7 +27,6 @@ from toolkit.pointcloud.config import CloudConfig
 from toolkit.pointcloud.design import LAYER_SIZE
 from toolkit.pointcloud.inputs import Prepared
 from toolkit.pointcloud.results import AgainstFloat, Binary, CloudResult, LayerTime, Measurement
-from toolkit.provenance.sources import own_folder
 from toolkit.provenance.user_files import digest
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,8 @@ _LAYER_BLOCK_S = 0.02
 _HARDLY_SHRINKS = 0.9  # a surface keeps a quarter to a third of its voxels at each pooling
 
 
-class Measuring:
-    """`result` grows as `run` goes. The worker's log is written under `folder`."""
+class Measuring(Job[CloudResult]):
+    """The worker's log is written under `folder`."""
 
     _worker: Worker  # of the size in hand
 
@@ -49,35 +50,32 @@ class Measuring:
 
     def run(self) -> CloudResult:
         device = choose_device(self._config.device, [self._spec])
-        self.result = replace(self.result, device=device)
+        self.note(device=device)
         for batch, preprocess_ms in self._batches:
             with running([self._spec], device.name) as (self._worker,):
                 model = self._set_up(batch, device.name)
                 size = Measurement(
                     len(batch.feat), _sha256(batch.feat, batch.grid_coord), preprocess_ms
                 )
-                self.result = replace(self.result, sizes=(*self.result.sizes, size))
+                self.note(sizes=(*self.result.sizes, size))
                 self._time(model, device.name)
                 self._look_inside(model)
                 if self.result.binary and batch is self._batches[-1][0]:
                     alone = self._time_layers()
-                    self.result = replace(
-                        self.result, binary=replace(self.result.binary, layer_alone=alone)
-                    )
+                    self.note(binary=replace(self.result.binary, layer_alone=alone))
         return self.result
 
     def _part(self, method: str, **arguments: Any) -> Any:
         return self._worker.call(f"part.{method}", **arguments)
 
     def _side(self, method: str, **arguments: Any) -> Side:
-        return lambda calls: Block(**self._part(method, calls=calls, **arguments))
+        return timed_side(self._worker, f"part.{method}", **arguments)
 
     def _add(self, **figures: Any) -> Measurement:
         """Add to the size in hand, whose main figures are also the result's own."""
         size = replace(self.result.sizes[-1], **figures)
         main = ("num_points", "flops", "bops", "latency_ms", "points_per_s")
-        self.result = replace(
-            self.result,
+        self.note(
             sizes=(*self.result.sizes[:-1], size),
             **{name: getattr(size, name) for name in main},
         )
@@ -86,13 +84,12 @@ class Measuring:
     def _set_up(self, batch: Batch, device: str) -> str:
         """Build the model, and return its name in the worker."""
         config, weights = self._config, self._config.weight and str(self._config.weight)
-        module = "toolkit.pointcloud.network.part"
-        self._worker.call("load_part", root=str(own_folder()), module=module)
+        load_part([self._worker], "toolkit.pointcloud.network.part")
         design = asdict(config.design)
         built = self._part(
             "build", design=design, revision=config.revision, seed=config.seed, weights=weights
         )
-        self.result = replace(self.result, params=built["params"])
+        self.note(params=built["params"])
         if config.allocator == "steady":
             self._worker.call("steady_allocator")
         self._part("set_input", feat=batch.feat, grid_coord=batch.grid_coord, offset=batch.offset)
@@ -103,7 +100,7 @@ class Measuring:
         if device == "cpu" and not compiler.find_compiler():
             raise SamerunError(f"The binary kernel needs a C compiler. {compiler.REMEDY}")
         binary = Binary(**self._part("binarize", adds_bias=config.binary_bias))
-        self.result = replace(self.result, binary=binary)
+        self.note(binary=binary)
         return "binary"
 
     def _time(self, model: str, device: str) -> None:
@@ -132,7 +129,7 @@ class Measuring:
             class_counts=tuple(np.bincount(logits.argmax(1), minlength=logits.shape[1]).tolist()),
         )
         if not np.isfinite(logits).all():
-            self._note("some logits are NaN or infinite, so the predicted classes mean nothing")
+            self._remark("some logits are NaN or infinite, so the predicted classes mean nothing")
 
     def _look_inside(self, model: str) -> None:
         log.info("Counting its operations, and timing its parts")
@@ -144,7 +141,7 @@ class Measuring:
             voxels_by_level=voxels, flops=whole - bops, bops=bops, stages=stages, kinds=kinds
         )
         if voxels[1:] and voxels[1] > _HARDLY_SHRINKS * voxels[0]:
-            self._note("the voxels hardly touch, which is costly. A larger --grid-size would fit")
+            self._remark("the voxels hardly touch, which is costly. A larger --grid-size would fit")
         assert size.latency_ms and size.logits is not None
         ratio = paired_ratio(size.samples)
         if model == "float":
@@ -178,8 +175,8 @@ class Measuring:
             rows.append(LayerTime(layer, latency, ratio and ratio.inverse()))
         return LayerTime("float", latency_of(floats)), *rows
 
-    def _note(self, note: str) -> None:
-        self.result = replace(self.result, notes=tuple(dict.fromkeys([*self.result.notes, note])))
+    def _remark(self, note: str) -> None:
+        self.note(notes=tuple(dict.fromkeys([*self.result.notes, note])))
 
 
 def _sha256(*arrays: Array) -> str:

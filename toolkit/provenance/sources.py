@@ -124,7 +124,7 @@ def _imported(files: Sequence[Path], folder: Path) -> list[Path]:
                         continue
                     tried.add((base, name))
                     for ending in (".py", "/__init__.py"):
-                        if os.path.isfile(text := f"{base}/{name}{ending}"):  # noqa: PTH113 - faster
+                        if os.path.isfile(text := f"{base}/{name}{ending}"):
                             path = Path(text)
                             if path not in found and path.is_relative_to(folder):
                                 found[path] = None

@@ -1,6 +1,5 @@
 """A point-cloud measurement as a page, and the files that go with it."""
 
-import base64
 import io
 from collections.abc import Callable, Sequence
 
@@ -19,7 +18,7 @@ from toolkit.pointcloud.results import CloudResult, Measurement, Share
 from toolkit.provenance.secrets import masked
 from toolkit.report import cloud_text
 from toolkit.report.cost_text import giga
-from toolkit.report.page import COLOURS, embed, new_plot, render
+from toolkit.report.page import COLOURS, embed, new_plot, png_source, render
 from toolkit.report.terminal import figure
 
 LOGITS_FILE, INPUT_FILE = "logits.npy", "input.npz"
@@ -50,7 +49,7 @@ class CloudViews:
             latency=latency and [f"{figure(latency.median)} ms", cloud_text.latency_text(latency)],
             gflops=f"{giga(result.flops)} GFLOPs",
             verdict=size and size.against_float and size.against_float.verdict,
-            picture=picture and f"data:image/png;base64,{base64.b64encode(picture).decode()}",
+            picture=picture and png_source(picture),
             is_trained=self._config.weight is not None,
             plots=list(map(embed, plots)),
             tables=cloud_text.tables_of(result),

@@ -8,7 +8,7 @@ from toolkit.pointcloud.config import CloudConfig
 from toolkit.pointcloud.design import LAYER_SIZE
 from toolkit.pointcloud.results import Binary, CloudResult, Measurement, Share
 from toolkit.report.cost_text import giga
-from toolkit.report.terminal import Table, figure, printable, ratio_text, table_lines
+from toolkit.report.terminal import Table, figure, ratio_text, table_lines
 
 
 def title(config: CloudConfig) -> str:
@@ -33,7 +33,7 @@ def summary_lines(config: CloudConfig, result: CloudResult) -> list[str]:
     lines += [f"Note       {note}" for note in result.notes]
     for table in tables_of(result).values():
         lines += ["", *table_lines(table)] if table[1:] else []
-    return printable(lines)
+    return lines
 
 
 def sentences(config: CloudConfig, result: CloudResult) -> dict[str, str]:

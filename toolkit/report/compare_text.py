@@ -1,16 +1,13 @@
 """A comparison in words and tables, for the terminal, the run's description and the report."""
 
-import math
-
 from toolkit.backends.registry import ROLES
 from toolkit.compare.config import CompareConfig
 from toolkit.compare.result import CompareResult
-from toolkit.measure.ratios import Ratio
-from toolkit.measure.speed import SideSpeed, Speed
+from toolkit.measure.speed import Speed
 from toolkit.parity.precision import Precision
 from toolkit.parity.verdict import fault_text
 from toolkit.report.cost_text import counter_table, uncounted_text
-from toolkit.report.terminal import Table, batch_text, table_lines
+from toolkit.report.terminal import Table, batch_text, figure, ratio_text, table_lines
 
 _MOST_FAULTS = 10
 
@@ -41,11 +38,6 @@ def sides_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         return []
     named = (f"{s.backend} {s.version} (Python {s.python})" for s in result.sides.values())
     return [f"Sides      {' against '.join(named)}"]
-
-
-def ratio_text(ratio: Ratio) -> str:
-    low, high = ratio.interval
-    return f"{ratio.ratio:.2f} ({low:.2f} to {high:.2f})"
 
 
 def speed_text(speed: Speed) -> str:
@@ -131,16 +123,16 @@ def speed_table(result: CompareResult) -> Table:
         rows.append(
             [
                 f"{name} ms",
-                *(f"{s.phases_ms[name]:.{_digits(s)}f}" for s in sides),
-                ratio_text(ratio),
+                *(figure(s.phases_ms[name]) for s in sides),
+                ratio_text(ratio.ratio, ratio.interval),
             ]
         )
-    whole = ratio_text(Ratio(speed.ratio, speed.interval))
-    rows.append(["step ms", *(f"{side.step_ms:.{_digits(side)}f}" for side in sides), whole])
+    whole = ratio_text(speed.ratio, speed.interval)
+    rows.append(["step ms", *(figure(side.step_ms) for side in sides), whole])
     rows.append(["samples/s", *(f"{side.samples_per_s:.2f}" for side in sides), ""])
     rows.append(["busy cores", *(f"{side.busy_cores:.1f}" for side in sides), ""])
     if speed.allocator == "steady":
-        plain = (f"~{side.system_allocator_step_ms:.{_digits(side)}f}" for side in sides)
+        plain = (f"~{figure(side.system_allocator_step_ms)}" for side in sides)
         rows.append(["step ms, system allocator", *plain, ""])
     if result.memory:
         peaks = [result.memory[role] for role in ROLES]
@@ -148,11 +140,6 @@ def speed_table(result: CompareResult) -> Table:
         if result.device and result.device.name == "cuda":
             rows.append(["peak GPU MB", *(_megabytes(p.peak_gpu_bytes) for p in peaks), ""])
     return [row[:-1] for row in rows] if speed.verdict == "void" else rows
-
-
-def _digits(side: SideSpeed) -> int:
-    """Return the decimals that give a step time three significant digits."""
-    return max(0, 2 - math.floor(math.log10(side.step_ms)))
 
 
 def _megabytes(count: int | None) -> str:

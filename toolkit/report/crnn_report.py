@@ -1,16 +1,15 @@
 """A CRNN's training or scoring in the terminal, as tables, and as a page."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from toolkit.ocr.real_lines import skipped_text
 from toolkit.ocr.results import FLOPS_LENGTH_PX, EvalResult, TrainResult
 from toolkit.outcome import Outcome
 from toolkit.report import crnn_plots
-from toolkit.report.page import embed, render
-from toolkit.report.terminal import printable
+from toolkit.report.page import embed, png_source, render
 
 _MOST_IN_A_LINE = 6
 _MOST_SKIPPED_SHOWN = 500
@@ -34,9 +33,9 @@ def summary_lines(title: str, result: EvalResult) -> list[str]:
         )
         lines.append(f"Confused   {', '.join(pairs)}")
     if result.skipped:
-        lines.append(f"Skipped    {_skipped_text(result)}")
+        lines.append(f"Skipped    {skipped_text(result.skipped_counts)}")
         lines += [f"           {s.image}: {s.detail}" for s in result.skipped[:_MOST_IN_A_LINE]]
-    return printable(lines)
+    return lines
 
 
 def tables(result: EvalResult) -> dict[str, list[dict[str, Any]]]:
@@ -61,9 +60,6 @@ def pictures(fonts: Sequence[Path], result: EvalResult) -> dict[str, bytes]:
 
 
 def crnn_page(title: str, result: EvalResult, outcome: Outcome) -> str:
-    def source(png: bytes) -> str:
-        return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
     design = result.design
     epochs = result.epochs if isinstance(result, TrainResult) else ()
     groups = {"The first lines": result.examples, "The worst errors": result.worst}
@@ -78,16 +74,18 @@ def crnn_page(title: str, result: EvalResult, outcome: Outcome) -> str:
         model=_model_text(result) if isinstance(result, TrainResult) else None,
         registration=getattr(result, "registration", None),
         plots=[embed(axes) for axes in crnn_plots.curves(epochs)] if epochs else [],
-        histograms=source(crnn_plots.histograms_png(epochs)) if epochs else None,
+        histograms=png_source(crnn_plots.histograms_png(epochs)) if epochs else None,
         readings={
-            name: [(source(crnn_plots.png(crnn_plots.line_image(design, r))), r) for r in readings]
+            name: [
+                (png_source(crnn_plots.png(crnn_plots.line_image(design, r))), r) for r in readings
+            ]
             for name, readings in groups.items()
             if readings and design
         },
         confusions=[["label", "read as", "times"]]
         + [[_shown(c.text), _shown(c.predicted), str(c.count)] for c in result.confusions],
         skipped=[["image", "reason", "detail"], *skipped],
-        skipped_text=_skipped_text(result),
+        skipped_text=skipped_text(result.skipped_counts),
     )
 
 
@@ -125,7 +123,3 @@ def _setup_text(result: EvalResult) -> str:
             f"{result.flops / 1e6:.1f} MFLOPs at {FLOPS_LENGTH_PX} px",
         ]
     return ", ".join([*parts, result.device.name] if result.device else parts)
-
-
-def _skipped_text(result: EvalResult) -> str:
-    return ", ".join(f"{count} for {reason}" for reason, count in result.skipped_counts.items())

@@ -9,7 +9,7 @@ from toolkit.ops.config import OpsConfig
 from toolkit.ops.coverage import shares
 from toolkit.ops.profiling import OpsResult
 from toolkit.report.ops_tables import finding_text
-from toolkit.report.terminal import Table, figure, printable, ratio_text, table_lines
+from toolkit.report.terminal import Table, figure, ratio_text, sides_text, table_lines
 
 _MOST_FINDINGS = 12  # of each group
 _MOST_TIMINGS = 24
@@ -46,10 +46,9 @@ def speed_text(result: OpsResult) -> str:
 
 
 def setup_text(config: OpsConfig, result: OpsResult) -> str:
-    sides = [f"{getattr(config, role)} {version}" for role, version in result.versions.items()]
     threads = sorted({timing.threads for timing in result.timings}) or [config.threads]
     parts = [
-        " against ".join(sides),
+        sides_text(config, result.versions),
         result.device.name if result.device else "",
         f"threads: {' and '.join(map(str, threads))}",
     ]
@@ -86,7 +85,7 @@ def summary_lines(config: OpsConfig, result: OpsResult) -> list[str]:
         lines += ["", *table_lines(table)]
         if (more := len(result.timings) - len(table) + 1) > 0:
             lines.append(f"and {more} more timings in the report")
-    return printable(lines)
+    return lines
 
 
 def _listed(heading: str, cases: Sequence[CaseResult]) -> list[str]:

@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from toolkit.outcome import Outcome
+
 COLOURS = {"reference": "#0b63b6", "candidate": "#d9620b"}
 
 _TEMPLATES = jinja2.Environment(
@@ -31,6 +33,10 @@ _TEMPLATES.globals |= {
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
+
+
+def summary_page(summary: Sequence[str], outcome: Outcome) -> str:
+    return render("summary.html", title=summary[0], setup="", lines=summary[1:], outcome=outcome)
 
 
 def new_plot(title: str, x_label: str, y_label: str, height: float = 3.3) -> Axes:
@@ -60,6 +66,10 @@ class _RatioTicks(LogLocator):
         steps = (1, 2, 5) if vmax / vmin < 300 else (1,)
         locator = MaxNLocator(5) if vmax / vmin < 5 else LogLocator(subs=steps)
         return [tick for tick in locator.tick_values(vmin, vmax) if tick > 0]
+
+
+def png_source(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def embed(axes: Axes) -> dict[str, str]:

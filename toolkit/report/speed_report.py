@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from toolkit.outcome import Outcome
 from toolkit.report import markdown
 from toolkit.report.page import COLOURS, embed, ratio_plot, render
-from toolkit.report.terminal import Table, figure, ratio_text, table_lines
+from toolkit.report.terminal import Table, figure, ratio_text, sides_text, table_lines
 from toolkit.speed.config import SpeedConfig
 from toolkit.speed.rows import Row, worst_mark
 from toolkit.speed.table import SpeedResult
@@ -130,9 +130,8 @@ def _parity_text(result: SpeedResult) -> str:
 
 
 def _setup_text(config: SpeedConfig, result: SpeedResult) -> str:
-    sides = [f"{getattr(config, role)} {version}" for role, version in result.versions.items()]
     parts = [
-        " against ".join(sides),
+        sides_text(config, result.versions),
         f"input {'×'.join(map(str, result.input_shape))}" if result.input_shape else "",
         result.device.name if result.device else "",
         f"threads: {config.threads}",

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 from toolkit.compare.config import CompareConfig
 from toolkit.compare.sweep import Row, SweepResult
-from toolkit.measure.ratios import Ratio
 from toolkit.outcome import Outcome
 from toolkit.parity.verdict import fault_text
-from toolkit.report.compare_text import ratio_text
 from toolkit.report.cost_text import giga
 from toolkit.report.page import render
-from toolkit.report.terminal import Table, table_lines
+from toolkit.report.terminal import Table, ratio_text, table_lines
 
 
 def title(configs: Sequence[CompareConfig]) -> str:
@@ -65,13 +63,12 @@ def _table(result: SweepResult) -> Table:
 def _cells(row: Row) -> list[str]:
     parity, speed = row.parity, row.speed
     unmeasured = {None: "not run", "FAILED": "failed"}.get(row.status, "")
-    ratio = Ratio(speed.ratio, speed.interval) if speed.ratio and speed.interval else None
     return [
         row.model,
         unmeasured if parity.largest_error is None else parity.verdict,
         "" if parity.largest_error is None else f"{parity.largest_error:.1e}",
-        speed.verdict if ratio or speed.verdict == "void" else unmeasured or "not timed",
-        ratio_text(ratio) if ratio and speed.verdict != "void" else "",
+        speed.verdict if speed.ratio or speed.verdict == "void" else unmeasured or "not timed",
+        ratio_text(speed.ratio, speed.interval) if speed.verdict != "void" else "",
         giga(row.flops),
         "" if row.params is None else f"{row.params:,}",
     ]

@@ -1,10 +1,11 @@
 """Plain-text pieces that every recipe's summary uses."""
 
-from collections.abc import Sequence
-from urllib.parse import unquote
+from collections.abc import Mapping, Sequence
 
+from toolkit.measure.sides import SidesConfig
 from toolkit.outcome import Outcome
 from toolkit.parity.batches import Batches
+from toolkit.tracking.store import local_folder
 
 Table = list[list[str]]  # the first row is the heading
 
@@ -20,7 +21,7 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def printable(lines: Sequence[str]) -> list[str]:
     """Take out a terminal's control codes, which a user's or a stored text may hold."""
-    return ["".join(c if c.isprintable() or c == "\t" else "?" for c in line) for line in lines]
+    return ["".join(c if c.isprintable() or c in "\t\n" else "?" for c in line) for line in lines]
 
 
 def figure(value: float | None) -> str:
@@ -34,6 +35,10 @@ def ratio_text(ratio: float | None, interval: tuple[float, float] | None) -> str
     return f"{figure(ratio)} ({' to '.join(map(figure, interval))})" if interval else ""
 
 
+def sides_text(config: SidesConfig, versions: Mapping[str, str]) -> str:
+    return " against ".join(f"{getattr(config, role)} {found}" for role, found in versions.items())
+
+
 def batch_text(batches: Batches) -> str:
     if batches.real is None:
         return f"input {'×'.join(map(str, (batches.size, *batches.sample_shape)))}"
@@ -45,9 +50,7 @@ def batch_text(batches: Batches) -> str:
 def where_to_look(
     outcome: Outcome, link: str, is_served: bool, artifact_uri: str, report_file: str
 ) -> list[str]:
-    local = artifact_uri.startswith(("/", "file://"))
-    folder = unquote(artifact_uri[7:]) if artifact_uri.startswith("file://") else artifact_uri
-    prefix = f"{folder}/" if local else "the run's artifact "
+    prefix = f"{folder}/" if (folder := local_folder(artifact_uri)) else "the run's artifact "
     lines = [f"Run     {outcome.run_id}, {outcome.status}", f"Report  {prefix}{report_file}"]
     if outcome.status == "FAILED":
         lines.append(f"Logs    {prefix}logs")

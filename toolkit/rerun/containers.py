@@ -1,7 +1,9 @@
 """Builds samerun's image, and runs commands in it as the caller, through the docker SDK."""
 
+import importlib.metadata
 import logging
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +13,7 @@ from typing import Any
 
 from toolkit.backends.devices import has_nvidia_driver
 from toolkit.errors import InputError, SamerunError
+from toolkit.files import scratch
 from toolkit.interrupts import shielded
 from toolkit.provenance import git, machine
 from toolkit.provenance.sources import own_folder
@@ -45,14 +48,10 @@ def home_of(path: Path) -> Path:
 
 def build(tag: str, base: str | None, network: str | None) -> str:
     """Build the image with its log on standard error, and return its id."""
-    if not (own_folder() / "Dockerfile").exists():
-        raise InputError(
-            "The image is built from a clone of samerun, and this is an installed copy."
-        )
-    with _engine() as client:
+    with _engine() as client, build_context() as context:
         arguments = {"BASE": base} if base else {}
         events = client.api.build(
-            str(own_folder()),
+            str(context),
             tag,
             buildargs=arguments,
             network_mode=network,
@@ -64,6 +63,21 @@ def build(tag: str, base: str | None, network: str | None) -> str:
                 raise SamerunError(f"The image was not built: {event['error'].strip()}")
             print(event.get("stream", ""), end="", file=sys.stderr, flush=True)
         return str(client.images.get(tag).id)
+
+
+@contextmanager
+def build_context() -> Iterator[Path]:
+    """Yield the clone, or else a folder like one, made of an installed copy's files."""
+    if (own_folder() / "MLproject").exists():
+        yield own_folder()
+        return
+    with scratch() as folder:
+        for file in importlib.metadata.files("samerun") or ():
+            name = str(file).rpartition("share/samerun/")[2]
+            if not (name.startswith("..") or name.endswith(".pyc")):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(str(file.locate()), folder / name)
+        yield folder
 
 
 def find_image(name: str) -> str:

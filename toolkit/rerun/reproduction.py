@@ -4,13 +4,14 @@ import logging
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from toolkit.errors import InputError, SamerunError
+from toolkit.files import scratch
 from toolkit.interrupts import shielded
+from toolkit.job import Job
 from toolkit.provenance import handover
 from toolkit.rerun import containers
 from toolkit.rerun.environments import rebuild
@@ -41,7 +42,7 @@ class ReproduceConfig:
     caller: Path = field(repr=False)
 
 
-class Reproduction:
+class Reproduction(Job[Explanation]):
     """`open_child` starts the run, of a recipe and with a name, that the rerun takes over."""
 
     def __init__(self, config: ReproduceConfig, open_child: Callable[[str, str], Run]) -> None:
@@ -56,17 +57,17 @@ class Reproduction:
             settings |= pythons
         recipe = original.result["recipe"]
         arguments = [recipe, *(f"--{n.replace('_', '-')}={text}" for n, text in settings.items())]
-        with tempfile.TemporaryDirectory(prefix="samerun-") as name:
-            scratch = Path(name).resolve()
-            stage = set_stage(original, config.files, scratch, config.caller, config.current_code)
-            stage.handover.write(scratch / "handover.json")
+        with scratch() as made:
+            folder = made.resolve()
+            stage = set_stage(original, config.files, folder, config.caller, config.current_code)
+            stage.handover.write(folder / "handover.json")
             child = self._open_child(recipe, f"{original.name} (rerun)")
-            self.result = replace(self.result, after_run_id=child.id)
+            self.note(after_run_id=child.id)
             child.log(Record(tags={"samerun.reproduces": original.id}))
             log.info(
                 "Running it again with %s code", "today's" if config.current_code else "its own"
             )
-            code = self._rerun(child, python, arguments, stage, scratch)
+            code = self._rerun(child, python, arguments, stage, folder)
         try:
             rerun = read_run(child.store, child.id)
         except InputError:
@@ -86,13 +87,13 @@ class Reproduction:
         return settings | self._config.overrides
 
     def _rerun(
-        self, child: Run, python: Path, arguments: list[str], stage: Stage, scratch: Path
+        self, child: Run, python: Path, arguments: list[str], stage: Stage, folder: Path
     ) -> int:
         variables = {
             "MLFLOW_RUN_ID": child.id,
             "MLFLOW_TRACKING_URI": child.store.uri,
             "PYTHONDONTWRITEBYTECODE": "1",  # today's code is in the user's tree
-            handover.VARIABLE: str(scratch / "handover.json"),
+            handover.VARIABLE: str(folder / "handover.json"),
         }
         start = ["-P", "-c", _START, str(stage.code), *arguments]
         try:
@@ -103,7 +104,7 @@ class Reproduction:
                 ["python", *start],
                 stage.working_folder,
                 variables,
-                writable=[scratch, self._config.caller],
+                writable=[folder, self._config.caller],
                 readable=[stage.code, *map(containers.home_of, self._config.files.values())],
             )
             return containers.run(job, child.store, [child.artifact_uri], to_stderr=True)

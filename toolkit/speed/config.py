@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from toolkit.backends.registry import BACKENDS
+from toolkit.defaults import RowKind
 from toolkit.errors import InputError
 from toolkit.measure.ratios import Ratio
-from toolkit.measure.timing import Allocator
+from toolkit.measure.sides import SidesConfig
 from toolkit.parity.batches import batch_form
 from toolkit.parity.zoo import ZOO, ModelSource
-
-Kind = Literal["step", "ddp", "loader"]
 
 LOADER_BATCH_SIZE = 16
 # Even at this size, OneFlow takes 6 s for a ResNet-50 step at batch 16 on two cores.
@@ -23,19 +21,15 @@ class Task:
     """One row to be timed. `processes` are DDP's ranks, or the loader's workers."""
 
     name: str
-    kind: Kind
+    kind: RowKind
     batch_size: int
     processes: int
 
 
 @dataclass(frozen=True)
-class SpeedConfig:
+class SpeedConfig(SidesConfig):
     model: ModelSource
     candidate_model: ModelSource
-    reference: str
-    candidate: str
-    reference_python: Path | None
-    candidate_python: Path | None
     batch_sizes: tuple[int, ...]
     input_shape: tuple[int, ...] | None  # None fits the device
     backward: bool
@@ -45,12 +39,6 @@ class SpeedConfig:
     least_speed: dict[str, float]  # by kind
     baseline: str | None
     time_budget_s: float
-    margin: float
-    allocator: Allocator
-    device: str
-    threads: int
-    seed: int
-    timeout_s: float
     image_files: list[Path] = field(default_factory=list, repr=False)
     baseline_ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)  # by row
 

@@ -12,6 +12,7 @@ from toolkit.backends.process import Worker, WorkerSpec
 from toolkit.backends.ranks import running_ranks
 from toolkit.backends.worker.wire import Tensors
 from toolkit.errors import WorkerError
+from toolkit.measure.sides import timed_side
 from toolkit.measure.timing import Block, Side
 from toolkit.parity.batches import Batches
 from toolkit.parity.pair import build_pair
@@ -56,7 +57,7 @@ class Rounds:
                     call_each(workers, "stage_forward", inputs=batch["inputs"])
                 if compiles:
                     call_each(workers, "time_block", calls=1)
-                return [partial(_slowest_block, [worker]) for worker in workers]
+                return list(map(timed_side, workers))
 
             yield stage
 
@@ -90,7 +91,7 @@ class Rounds:
             self._steady(workers)
 
             def per_batch(worker: Worker, task: Task, calls: int) -> Block:
-                epoch, batches = _slowest_block([worker], calls), len(files) / task.batch_size
+                epoch, batches = timed_side(worker)(calls), len(files) / task.batch_size
                 return replace(
                     epoch,
                     calls=round(calls * batches),

@@ -40,7 +40,7 @@ def make_row(config: SpeedConfig, task: Task, samples: Sequence[Sample], is_void
     if speed.ratio is None or speed.interval is None:
         return row
     now = Ratio(speed.ratio, speed.interval)
-    relative = quotient(Ratio(1.0, (1.0, 1.0)), now)
+    relative = now.inverse()
     before = config.baseline_ratios.get(task.name)
     change = quotient(before, now) if before else None
     marks = [mark_of(relative, row.least_speed)] if row.least_speed else []

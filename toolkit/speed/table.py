@@ -1,8 +1,7 @@
 """The speed table from start to end: one step of parity, then each kind of row."""
 
 import logging
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,10 +10,12 @@ from typing import Any, ClassVar
 
 from toolkit.backends.devices import DeviceChoice, choose_device
 from toolkit.backends.pool import running
-from toolkit.backends.sides import side_specs
 from toolkit.compare.config import LEARNING_RATE
+from toolkit.defaults import RowKind
 from toolkit.errors import InputError, WorkerError, WorkerExhausted
+from toolkit.files import scratch
 from toolkit.interrupts import shielded
+from toolkit.job import Job
 from toolkit.measure.suite import time_suite
 from toolkit.measure.timing import BLOCK_S, Sample
 from toolkit.parity.batches import Batches, Stream
@@ -22,14 +23,14 @@ from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import build_pair
 from toolkit.parity.weights import make_start
 from toolkit.repeats import Repeats
-from toolkit.speed.config import Kind, SpeedConfig, Task
+from toolkit.speed.config import SpeedConfig, Task
 from toolkit.speed.images import generate_images
 from toolkit.speed.rounds import Rounds, Stage, Workload
 from toolkit.speed.rows import Row, make_row
 
 log = logging.getLogger(__name__)
 
-_BUDGET_WEIGHTS: dict[Kind, float] = {"step": 1, "ddp": 2, "loader": 0.7}  # of each row
+_BUDGET_WEIGHTS: dict[RowKind, float] = {"step": 1, "ddp": 2, "loader": 0.7}  # of each row
 _PARITY_BATCH_SIZE = 2
 
 
@@ -47,17 +48,17 @@ class SpeedResult:
     )
 
 
-class SpeedTable:
-    """`result` grows as `run` goes. The workers' logs are written under `folder`."""
+class SpeedTable(Job[SpeedResult]):
+    """The workers' logs are written under `folder`."""
 
     def __init__(self, config: SpeedConfig, folder: Path) -> None:
         self.result = SpeedResult()
-        self._config, self._specs = config, side_specs(config, folder / "logs")
+        self._config, self._specs = config, config.workers(folder / "logs")
 
     def run(self) -> SpeedResult:
         config = self._config
         device = choose_device(config.device, self._specs)
-        self._note(device=device, input_shape=config.shape_on(device.name))
+        self.note(device=device, input_shape=config.shape_on(device.name))
         rounds = Rounds(config, self._specs, device.name, self._workload(device.name))
         self._time("step", rounds.steps)
         if config.world_size > 1:
@@ -65,13 +66,10 @@ class SpeedTable:
                 log.info("OneFlow's DDP listens on every network interface while it runs")
             self._time("ddp", rounds.ddp)
         if config.loader_workers:
-            with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
-                files = config.image_files or generate_images(Path(folder), config.seed)
+            with scratch() as folder:
+                files = config.image_files or generate_images(folder, config.seed)
                 self._time("loader", partial(rounds.loaders, files))
         return self.result
-
-    def _note(self, **fields: Any) -> None:
-        self.result = replace(self.result, **fields)
 
     def _workload(self, device: str) -> Workload:
         """Make the weights, try each batch size, and see that the sides do the same work."""
@@ -80,12 +78,10 @@ class SpeedTable:
         log.info("Starting %s and %s on %s", config.reference, config.candidate, device)
         eager = [replace(spec, backend=spec.backend.eager) for spec in self._specs]
         with running(eager, device) as workers:
-            self._note(versions={worker.spec.role: worker.info["version"] for worker in workers})
+            self.note(versions={worker.spec.role: worker.info["version"] for worker in workers})
             build = partial(build_pair, workers, seed=config.seed, learning_rate=LEARNING_RATE)
-            models: Sequence[Any] = config.models
-            task = (pair := build(models, dtype="float32")).task(batches)
-            if task.outputs[0] != task.outputs[1]:  # a classifier, of which one side returns more
-                models = [replace(model, most_outputs=1) for model in models]
+            task = (pair := build(config.models, dtype="float32")).task(batches)
+            models = task.fitted(config.models)
             if config.backward:  # BatchNorm may refuse a single sample
                 smallest = replace(batches, size=min(config.batch_sizes))
                 pair.both("check_input", inputs=smallest.inputs(Stream.TRAINING))
@@ -94,14 +90,14 @@ class SpeedTable:
             try:
                 (pair := build(models, dtype="float64")).load(work.state)
                 *_, parity = Float64Test(pair, batches, task.classes).run(1)
-                self._note(parity=parity.verdict, parity_reason=parity.reason)
+                self.note(parity=parity.verdict, parity_reason=parity.reason)
             except WorkerExhausted:
                 raise
             except (InputError, WorkerError) as error:
-                self._note(parity_reason=f"no step could be taken in float64 ({error})")
+                self.note(parity_reason=f"no step could be taken in float64 ({error})")
         return work
 
-    def _time(self, kind: Kind, open_round: Callable[[], AbstractContextManager[Stage]]) -> None:
+    def _time(self, kind: RowKind, open_round: Callable[[], AbstractContextManager[Stage]]) -> None:
         config = self._config
         tasks = [task for task in config.tasks if task.kind == kind]
         total = sum(_BUDGET_WEIGHTS[task.kind] for task in config.tasks)
@@ -128,4 +124,4 @@ class SpeedTable:
             with shielded():
                 is_void = kind != "loader" and self.result.parity == "mismatch"
                 rows = (make_row(config, task, samples[task], is_void) for task in tasks)
-                self._note(rows=(*self.result.rows, *rows))
+                self.note(rows=(*self.result.rows, *rows))

@@ -4,7 +4,6 @@ import importlib.metadata
 import os
 import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +16,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from toolkit.errors import InputError, SamerunError
+from toolkit.files import scratch
 from toolkit.ocr import samerun_crnn
 from toolkit.tracking.runs import Run
 from toolkit.tracking.store import Store
@@ -36,12 +36,12 @@ print("read", ascii(found["text"][0]))
 def log_model(run: Run, weights: Path, image: bytes, text: str, timeout_s: float) -> str:
     """Return its URI. It is marked READY only if a fresh process reads `text` from `image`."""
     client = run.store.connect()
-    with run.store.reporting_failure(), tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+    with run.store.reporting_failure(), scratch() as folder:
         logged = client.create_logged_model(run.experiment_id, "model", run.id)
         uri, status = f"models:/{logged.model_id}", "FAILED"
         try:
-            _save(weights, Path(folder, "model"), Model(run_id=run.id, model_id=logged.model_id))
-            client.log_model_artifacts(logged.model_id, str(Path(folder, "model")))
+            _save(weights, folder / "model", Model(run_id=run.id, model_id=logged.model_id))
+            client.log_model_artifacts(logged.model_id, str(folder / "model"))
             _try_out(uri, run.store, image, text, timeout_s)
             client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)])
             status = "READY"
@@ -87,7 +87,7 @@ def fetch_weights(name: str, store: Store, locate: Callable[[str], Path], folder
     """Take a model's URI, its folder or a checkpoint. None of a model's code is run."""
     if name.startswith(("models:/", "runs:/")):
         path = download(name, store, folder)
-    elif not os.path.exists(path := locate(name)):  # noqa: PTH110 - Path's raises for a long name
+    elif not os.path.exists(path := locate(name)):
         raise InputError(f"{path} does not exist. Give a file, or such as models:/crnn@champion.")
     if path.is_dir() and not (path := path / _WEIGHTS).is_file():
         raise InputError(f"{name} is no model of `samerun train-crnn`.")

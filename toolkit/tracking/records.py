@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Self
 
 from toolkit.provenance.capture import Provenance
 
@@ -16,10 +17,11 @@ class Record:
     description: list[str] = field(default_factory=list)  # lines of plain text
     children: dict[str, "Record"] = field(default_factory=dict)
 
-    def add(self, key: str, value: float | None, step: int = 0) -> None:
+    def add(self, key: str, value: float | None, step: int = 0) -> Self:
         """Add a metric. One that was not measured is left out, never logged as 0."""
         if value is not None:
             self.metrics.append((key, value, step))
+        return self
 
 
 def provenance_tags(provenance: Provenance) -> dict[str, str]:

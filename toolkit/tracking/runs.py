@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,11 +16,15 @@ from mlflow.utils import name_utils
 
 from toolkit import __version__
 from toolkit.errors import InputError, SamerunError
-from toolkit.files import write_atomically
+from toolkit.files import can_write_in, replacing
 from toolkit.outcome import Status
 from toolkit.provenance.machine import user_name
+from toolkit.provenance.owner import Owner
 from toolkit.tracking.records import Record, as_markdown
+from toolkit.tracking.result_file import RESULT_FILE
 from toolkit.tracking.store import Store, local_folder
+
+OWNER_TAG = "samerun.process"
 
 
 class Run:
@@ -91,20 +96,35 @@ class Run:
         return self._child(name, None, _recipe_tags(recipe))
 
     def _child(self, name: str, started_ms: int | None, tags: Mapping[str, str]) -> "Run":
-        tags = {**tags, **_user_tag(), "mlflow.parentRunId": self.id}
+        tags = {**tags, **_user_tag(), **_owner_tag(), "mlflow.parentRunId": self.id}
         with self.store.reporting_failure():
             created = self._client.create_run(self.experiment_id, started_ms, tags, name)
             return Run(self.store, self._client, created.info.run_id)
 
     def log_folder(self, folder: Path) -> None:
+        """Each file is stored whole or not at all, and result.json last."""
         with self.store.reporting_failure():
-            self._client.log_artifacts(self.id, str(folder))
+            if not (root := local_folder(self.artifact_uri)):
+                self._client.log_artifacts(self.id, str(folder))
+                return
+            files = (path for path in folder.rglob("*") if path.is_file())
+            for path in sorted(files, key=lambda path: path.name == RESULT_FILE):
+                _copy_whole(path, root / path.relative_to(folder))
+
+    def check_artifacts(self) -> None:
+        """Find out before the work, and not after it, that its results could not be kept."""
+        if (root := local_folder(self.artifact_uri)) and not can_write_in(root):
+            self.end("FAILED")
+            raise SamerunError(
+                f"The run's artifacts belong in {root}, which cannot be written. Make it writable, "
+                "or run in a folder that is, with a new --experiment."
+            )
 
     def replace_file(self, path: Path, folder: str) -> None:
         """Store a file over its last version, which stays whole if this process dies meanwhile."""
         with self.store.reporting_failure():
             if root := local_folder(self.artifact_uri):
-                write_atomically(root / folder / path.name, path.read_bytes())
+                _copy_whole(path, root / folder / path.name)
             else:  # servers and object stores take an upload whole or not at all
                 self._client.log_artifact(self.id, str(path), folder)
 
@@ -119,6 +139,11 @@ class Run:
                 self.end("FAILED")
 
 
+def _copy_whole(source: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
+
+
 def open_run(
     store: Store,
     recipe: str,
@@ -129,7 +154,7 @@ def open_run(
 ) -> Run:
     """Take over the run that MLFLOW_RUN_ID names, or start one."""
     client = store.connect()
-    tags = _recipe_tags(recipe)
+    tags = _recipe_tags(recipe) | _owner_tag()
     with store.reporting_failure():
         if run_id := os.environ.get("MLFLOW_RUN_ID"):
             run = Run(store, client, run_id)
@@ -143,7 +168,7 @@ def open_run(
                 tags["mlflow.runName"] = name or default_name
         else:
             home = find_experiment(client, experiment or default_experiment)
-            origin = {**_user_tag(), "mlflow.source.name": f"samerun {recipe}"}
+            origin = {**tags, **_user_tag(), "mlflow.source.name": f"samerun {recipe}"}
             created = client.create_run(home.experiment_id, None, origin, name or default_name)
             run = Run(store, client, created.info.run_id)
         if "mlflow.experimentKind" not in home.tags:
@@ -179,6 +204,10 @@ def find_experiment(client: MlflowClient, name: str | None) -> Experiment:
 
 def _recipe_tags(recipe: str) -> dict[str, str]:
     return {"samerun.recipe": recipe, "samerun.version": __version__}
+
+
+def _owner_tag() -> dict[str, str]:
+    return {OWNER_TAG: str(Owner.this())}
 
 
 def _user_tag() -> dict[str, str]:

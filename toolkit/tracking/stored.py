@@ -1,7 +1,6 @@
 """Reads what a run has stored."""
 
 import json
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 
 from toolkit.errors import InputError, SamerunError
+from toolkit.files import scratch
 from toolkit.provenance.capture import PROVENANCE_FILE, PROVENANCE_VERSION, SOURCE_FILE
 from toolkit.provenance.snapshot import read_zip
 from toolkit.tracking.result_file import RESULT_FILE, SCHEMA_VERSION
@@ -34,7 +34,7 @@ def read_run(store: Store, run_id: str) -> StoredRun:
             "MLFLOW_TRACKING_URI."
         )
     client = store.connect()
-    with store.reporting_failure(), tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+    with store.reporting_failure(), scratch() as folder:
         try:
             run = client.get_run(run_id.strip())
         except MlflowException as error:
@@ -50,7 +50,7 @@ def read_run(store: Store, run_id: str) -> StoredRun:
             hint = f"Try its parent, {parent}." if parent else f"Its status is {run.info.status}."
             raise InputError(f"Run {run_id} has no {RESULT_FILE}. {hint}")
         files = {
-            name: Path(client.download_artifacts(run_id, name, folder))
+            name: Path(client.download_artifacts(run_id, name, str(folder)))
             for name in present & {RESULT_FILE, PROVENANCE_FILE, SOURCE_FILE}
         }
         return StoredRun(

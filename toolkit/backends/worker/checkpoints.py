@@ -3,6 +3,7 @@
 import importlib
 import pickle
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from .wire import Array, Tensors
 
 # Where training scripts keep the state dict, beside the optimizer and the epoch.
 _HOLDERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
+_WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
 _SAVE_AGAIN = "Save it with torch.save(model.state_dict(), FILE), or as safetensors."
 
 
@@ -41,6 +43,14 @@ def read_checkpoint(adapter: Adapter, path: Path) -> Tensors:
         name: adapter.array(tensor.float() if tensor.is_floating_point() else tensor)
         for name, tensor in state.items()
     }
+
+
+def unwrapped(weights: dict[str, Any], own_names: Collection[str]) -> dict[str, Any]:
+    """Drop a prefix that a wrapper has put before every key, unless the model has it too."""
+    for wrapper in _WRAPPERS if weights and weights.keys().isdisjoint(own_names) else ():
+        if all(name.startswith(wrapper) for name in weights):
+            return unwrapped({n.removeprefix(wrapper): v for n, v in weights.items()}, own_names)
+    return weights
 
 
 def read_named_arrays(adapter: Adapter, path: Path) -> Tensors:

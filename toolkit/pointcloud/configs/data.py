@@ -97,7 +97,7 @@ def validation_scene(config: Section, scene: str, find: Callable[[str], Path]) -
     kind, root = val.get("type", str, ""), val.get("data_root", str, "data/scannet")
     if kind == "NuScenesDataset":
         raise InputError(f"nuScenes lists its scans in a pickle, which is not read. {_GIVE_INPUT}")
-    if not os.path.isdir(folder := find(root)):  # noqa: PTH112 - Path's raises for a long name
+    if not os.path.isdir(folder := find(root)):
         raise InputError(
             f"The config's validation set is in {folder}, which does not exist. Add --options "
             f"data.val.data_root=FOLDER. Or: {_GIVE_INPUT}"

@@ -5,15 +5,14 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from toolkit.backends.worker.checkpoints import unwrapped
 from toolkit.backends.worker.wire import Tensors
 from toolkit.errors import InputError
 
 
 def load_weights(model: nn.Module, stored: Tensors, path: Path) -> dict[str, float]:
     """Return the scale of each Linear that the checkpoint has as a binary layer."""
-    for wrapper in ("module.", "_orig_mod."):  # of DDP and of torch.compile
-        stored = {name.removeprefix(wrapper): values for name, values in stored.items()}
-    scales = {}
+    stored, scales = unwrapped(stored, model.state_dict()), {}
     for name, layer in model.named_modules():
         if isinstance(layer, nn.Linear) and (scale := stored.get(f"{name}.scale")) is not None:
             if scale.size == 1:

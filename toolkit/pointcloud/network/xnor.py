@@ -3,7 +3,6 @@
 import ctypes
 import platform
 import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from toolkit.errors import InputError
+from toolkit.files import scratch
 from toolkit.pointcloud.compiler import REMEDY, find_compiler
 
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
@@ -20,8 +20,8 @@ class Kernel:
     """It is built anew each time, in under a second, so no cache can go stale."""
 
     def __init__(self, flags: tuple[str, ...] = _NATIVE) -> None:
-        with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
-            library = ctypes.CDLL(str(_build(Path(folder, "xnor.so"), flags)))
+        with scratch() as folder:
+            library = ctypes.CDLL(str(_build(folder / "xnor.so", flags)))
         self._linear = library.xnor_linear
         self._linear.restype = None
         pointers, sizes = [ctypes.c_void_p] * 3, [ctypes.c_int64] * 3

@@ -1,0 +1,81 @@
+"""samerun as a stranger has it: from a wheel, in a new environment, far from the clone."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from manual import NOT_RUN, commands, made_small, write_files
+from support import BIN, ROOT, Stored, finish, git, patched_python, start
+
+
+class Installed:
+    """The environment borrows our packages, unless SAMERUN_TEST_PYTHON names one to build it on."""
+
+    def __init__(self, base):
+        self.source, self.env = base / "samerun.git", base / "env"
+        self.folder = base / "my 项目"
+        listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+            if (ROOT / name).is_file():
+                (self.source / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(ROOT / name, self.source / name)
+        git(self.source, "init", "add .", "commit -m all")
+        self.url = self.source.as_uri()
+        building = [
+            "wheel",
+            "-q",
+            "--no-deps",
+            "--no-build-isolation",
+            "-w",
+            base,
+            f"git+{self.url}",
+        ]
+        subprocess.run([sys.executable, "-m", "pip", *building], check=True)
+        (wheel,) = base.glob("*.whl")
+        if python := os.environ.get("SAMERUN_TEST_PYTHON"):
+            subprocess.run([python, "-m", "venv", self.env], check=True)
+            subprocess.run([self.env / "bin" / "pip", "install", "-q", wheel], check=True)
+        else:
+            python = patched_python(self.env, "") / "bin" / "python"
+            install = ["pip", "install", "-q", "--no-deps", "--no-cache", "--python", python, wheel]
+            subprocess.run([BIN / "uv", *install], check=True)
+        self.path = os.pathsep.join(map(str, (self.env / "bin", BIN, os.environ["PATH"])))
+        self.folder.mkdir()
+        write_files(self.folder)
+
+    def start(self, program, *arguments):
+        store = f"sqlite:///{self.folder}/mlflow.db"
+        found = shutil.which(program, path=self.path)
+        return start(self.folder, found, *arguments, PATH=self.path, MLFLOW_TRACKING_URI=store)
+
+    def run(self, *words):
+        return finish(self.start(*words))
+
+    def last_run(self, recipe):
+        runs = Stored(self.folder).parents()
+        return [run for run in runs if run.data.tags["samerun.recipe"] == recipe][-1]
+
+    def follow(self, page):
+        """Run the page's commands in order. Return each with how it ended."""
+        ended = {}
+        for command in (c for c in commands(page) if not NOT_RUN.match(c)):
+            words = made_small(command)
+            for at, word in enumerate(words):
+                if word.endswith("RUN_ID"):
+                    words[at] = self.last_run(
+                        "speed" if "speed" in words else "compare"
+                    ).info.run_id
+                elif word in ("GIT_URL", "."):
+                    words[at] = self.url if word == "GIT_URL" else self.source
+            ended[command] = self.run(*words)
+        return ended
+
+
+def faults_of(ended):
+    """With --check, the exit code 1 is an answer."""
+    return {
+        command: done.stderr[-2000:]
+        for command, done in ended.items()
+        if done.returncode and "--check failed" not in done.stderr
+    }

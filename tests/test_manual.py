@@ -1,0 +1,64 @@
+"""The manual says what is so. tests/test_product.py runs the README."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+from installed import Installed, faults_of
+from manual import PAGES, blocks, commands
+from support import ROOT, strict_json, with_store
+
+from recipes.cli import main
+
+
+def options_of(command):
+    inner = command.commands.values() if isinstance(command, click.Group) else ()
+    own = {flag for param in command.params for flag in (*param.opts, *param.secondary_opts)}
+    return own.union(*map(options_of, inner))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_command_has_the_options_that_it_is_given(page):
+    for words in (shlex.split(command) for command in commands(page)):
+        if words[0] == "samerun":
+            known = options_of(main if words[1] == "image" else main.commands[words[1]])
+            assert {word for word in words if word.startswith("--")} <= known, words
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_link_leads_to_a_page_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        headings = re.findall("(?m)^#+ (.*)", path.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"({page})" in (ROOT / "README.md").read_text() for page in PAGES[1:])
+
+
+def test_the_example_of_a_new_recipe_works(tmp_path):
+    listed = "\nfrom recipes.cli import main\nmain.add_command(count_lines)\nmain()"
+    (tmp_path / "new.py").write_text(blocks("docs/architecture.md", "python")[0] + listed)
+    (tmp_path / "README.md").write_text("a\nb\n")
+    command = [sys.executable, "new.py", "count-lines", "--json", "--check"]
+    result = strict_json(subprocess.check_output(command, cwd=with_store(tmp_path)))
+    assert (result["status"], result["lines"]) == ("FINISHED", 2)
+    assert "Lines      2" in next(tmp_path.rglob("report.html")).read_text()
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    user = Installed(tmp_path_factory.mktemp("manual"))
+    assert not faults_of(user.follow("README.md"))
+    return user
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if commands(page)])
+def test_the_commands_of_each_page_run(user, page):
+    assert not faults_of(user.follow(page))
