@@ -20,18 +20,20 @@ NOT_RUN = re.compile(
     r"|.*(--in-image|--rebuild-env|speed --world-size)"
 )
 _CRNN = "samples=64 val_samples=8 epochs=1 lengths=2,4 fonts=auto corpus=none workers=0"
+_SPEED = "model=net.py:build input_shape=3,32,32 batch_sizes=2 loader_workers=none time_budget=1"
 SMALL = {
     "compare": "steps=1 time_budget=1 input_shape=3,32,32 batch_size=4",
     "flops": "input_shape=3,32,32 oneflow_model=none",
     "profile-ops": "time_budget=1",
-    "speed": "model=net.py:build input_shape=3,32,32 batch_sizes=2 loader_workers=none time_budget=1",
+    "speed": _SPEED,
     "train-crnn": _CRNN,
     "pointcloud": "num_points=300 runs=3 warmup=1",
 }
 _MODEL = """from tiny import nn
 
 def build():
-    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 5))
+    layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 5)
+    return nn.Sequential(*layers)
 """
 
 

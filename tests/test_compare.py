@@ -18,6 +18,7 @@ from support import (
     start,
     strict_json,
     tiny_options,
+    with_store,
 )
 
 OPTIONS = tiny_options("sleeps_20_ms", time_budget=2, model="my <b>模型.py:clean")
@@ -25,7 +26,7 @@ OPTIONS = tiny_options("sleeps_20_ms", time_budget=2, model="my <b>模型.py:cle
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clean")
+    folder = with_store(tmp_path_factory.mktemp("clean"))
     shutil.copy(TINY, folder / "my <b>模型.py")
     done = samerun(folder, "compare", *flags(OPTIONS), "--check", "--json")
     assert done.returncode == 0, done.stderr
@@ -116,7 +117,7 @@ def test_mlflow_run_from_another_folder_lines_up_and_repeats_the_numbers(clean):
 
 def test_a_wrong_eps_is_a_finished_mismatch_that_fails_the_check(tmp_path):
     options = tiny_options("wrong_eps", time_budget=0.2)
-    done = samerun(tmp_path, "compare", *flags(options), "--check")
+    done = samerun(with_store(tmp_path), "compare", *flags(options), "--check")
     assert done.returncode == 1, done.stderr
     assert re.search("^Parity +mismatch", done.stdout, re.MULTILINE)
     store = Stored(tmp_path)
@@ -135,7 +136,7 @@ def test_a_failed_check_under_mlflow_run_is_still_a_finished_run(tmp_path):
     (tmp_path / "few.yaml").write_text("seed: 7")
     options = tiny_options("wrong_eps", check="true", config="few.yaml")
     command = ["run", ROOT, "-e", "compare", "--env-manager", "local", "--run-name", "my-run-1"]
-    done = finish(start(tmp_path, "mlflow", *command, *parameters(options)))
+    done = finish(start(with_store(tmp_path), "mlflow", *command, *parameters(options)))
     assert (done.returncode, "--check failed" in done.stderr) == (1, True)
     (run,) = Stored(tmp_path).parents()
     assert (run.info.status, run.info.run_name) == ("FINISHED", "my-run-1")
@@ -143,7 +144,7 @@ def test_a_failed_check_under_mlflow_run_is_still_a_finished_run(tmp_path):
 
 
 def test_without_check_a_mismatch_exits_0_and_nan_is_still_strict_json(tmp_path):
-    done = samerun(tmp_path, "compare", *flags(tiny_options("not_a_number")), "--json")
+    done = samerun(with_store(tmp_path), "compare", *flags(tiny_options("not_a_number")), "--json")
     parity = strict_json(done.stdout)["parity"]
     assert (done.returncode, parity["verdict"]) == (0, "mismatch")
     assert parity["steps"][0]["candidate_loss"] is None

@@ -16,6 +16,7 @@ from support import (
     start,
     survivors,
     tiny_options,
+    with_store,
 )
 
 from toolkit.interrupts import Interrupted, interruptible, shielded
@@ -36,7 +37,7 @@ def test_a_stopped_run_is_killed_and_keeps_what_it_measured(tmp_path, program, s
     arguments = ["compare", *flags(LONG)]
     if program == "mlflow":
         arguments = ["run", ROOT, "-e", "compare", "--env-manager", "local", *parameters(LONG)]
-    process = start(tmp_path, program, *arguments)
+    process = start(with_store(tmp_path), program, *arguments)
     read_until(process.stderr, "Timing round 1")
     family = psutil.Process(process.pid).children(recursive=True)
     stop(process.pid, signum)
@@ -53,7 +54,7 @@ def test_a_stopped_run_is_killed_and_keeps_what_it_measured(tmp_path, program, s
 
 
 def test_a_worker_that_aborts_fails_the_run_and_leaves_its_log(tmp_path):
-    done = samerun(tmp_path, "compare", *flags(tiny_options("aborts_in_float32")))
+    done = samerun(with_store(tmp_path), "compare", *flags(tiny_options("aborts_in_float32")))
     assert done.returncode == 3
     assert "The candidate worker (oneflow) died" in done.stderr
     assert "Traceback" not in done.stderr

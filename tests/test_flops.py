@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from support import ROOT, TINY, Stored, finish, key_paths, start
+from support import ROOT, TINY, Stored, finish, key_paths, start, with_store
 from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -176,7 +176,7 @@ def test_the_command_through_mlflow_run(tmp_path):
     np.save(tmp_path / "my images.npy", np.ones((5, 3, 8, 8)))
     given = [f"model={TINY}:clean", f"oneflow_model={TINY}:clean", "inputs=my images.npy"]
     command = ["run", ROOT, "-e", "flops", "--env-manager", "local", "-Pbatch_size=3", "-Pcheck=1"]
-    done = finish(start(tmp_path, "mlflow", *command, *(f"-P{item}" for item in given)))
+    done = finish(start(with_store(tmp_path), "mlflow", *command, *(f"-P{item}" for item in given)))
     assert done.returncode == 0, done.stderr
     store = Stored(tmp_path)
     (run,) = store.parents()

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
-from support import SHAPE, TINY, Stored, flags, own, samerun, strict_json, tiny
+from support import SHAPE, TINY, Stored, flags, own, samerun, strict_json, tiny, with_store
 
 from toolkit.errors import InputError
 from toolkit.parity.batches import Batches
@@ -173,7 +173,7 @@ def test_the_command_with_weights_inputs_a_name_map_and_a_graph(workers, tmp_pat
         "name_map": NAMES,
         "time_budget": 0.3,
     }
-    done = samerun(tmp_path, "compare", *flags(options), "--check", "--json")
+    done = samerun(with_store(tmp_path), "compare", *flags(options), "--check", "--json")
     assert done.returncode == 0, done.stderr
     result, store = strict_json(done.stdout), Stored(tmp_path)
     assert (result["loss"], result["unpaired"]["candidate"]) == ("squared error", ["one"])

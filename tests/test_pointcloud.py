@@ -23,6 +23,7 @@ from support import (
     samerun,
     start,
     strict_json,
+    with_store,
 )
 
 from recipes.cli import main
@@ -52,7 +53,7 @@ def golden(tmp_path_factory):
     weights = [PTV3 / "tiny_weights.safetensors", folder / "model_best.pth"]
     subprocess.run([sys.executable, "-c", TRAINER, *weights], check=True)
     done = samerun(
-        folder,
+        with_store(folder),
         *("pointcloud", "--config-file", "configs/rooms/tiny.py", "--weight", "model_best.pth"),
         *("--options", "model.backbone.enable_flash=True", "model.backbone.drop_path=0"),
         *("--revision", "1.5.1", "--input", PTV3 / "tiny_case.npz", "--warmup", 1, "--runs", 4),
@@ -129,7 +130,7 @@ def test_mlflow_run_measures_a_binary_checkpoint_on_the_validation_set_at_two_si
         ("--input absent.ply", "Cannot read"),
         (f"--input {PTV3}/tiny_case.npz --num-points 9", "crops one cloud"),
         (f"--input {PTV3}/tiny_case.npz --options model.backbone.in_channels=4", "has 6 channels"),
-        ("--options model.num_classes=3 --options oops", "a.b=c|whole number"),
+        ("--options model.num_classes=3 --options oops", "a.b=c"),
         ("--options", "it is empty"),
         ("--save-logits absent/a.npy", "--save-logits"),
     ],
@@ -137,5 +138,5 @@ def test_mlflow_run_measures_a_binary_checkpoint_on_the_validation_set_at_two_si
 def test_a_mistake_is_told_before_a_run_is_made(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     done = CliRunner().invoke(main, ["pointcloud", *arguments.split()])
-    assert done.exit_code == 2 and any(part in done.stderr for part in message.split("|"))
+    assert done.exit_code == 2 and message in done.stderr
     assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ import math
 from types import SimpleNamespace
 
 import pytest
-from support import ROOT, Stored, finish, key_paths, samerun, start, strict_json
+from support import ROOT, Stored, finish, key_paths, samerun, start, strict_json, with_store
 
 SPEC = """\
 - op: matmul
@@ -16,7 +16,7 @@ SPEC = """\
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ops")
+    folder = with_store(tmp_path_factory.mktemp("ops"))
     (folder / "my ops.yaml").write_text(SPEC)
     given = ["-Pops=mish,Adamax", "-Pspec=my ops.yaml", "-Ptime_budget=1", "-Pthreads=1"]
     command = ["run", ROOT, "-e", "profile-ops", "--env-manager", "local", *given, "-Pcheck=true"]

@@ -17,6 +17,7 @@ from support import (
     spec,
     strict_json,
     tiny,
+    with_store,
 )
 from support import samerun as command
 
@@ -114,7 +115,7 @@ torch.nn.BatchNorm2d.__init__ = lambda self, width: plain(self, width, eps=1e-3)
     )
     options = {"model": f"{TINY}:clean", "input_shape": "3,8,8", "steps": 1, "time_budget": 0}
     other = ["--candidate=torch", "--candidate-python=other env"]
-    done = command(tmp_path, "compare", *flags(options), *other)
+    done = command(with_store(tmp_path), "compare", *flags(options), *other)
     assert done.returncode == 0, done.stderr
     assert "mismatch: norm, forward: eps: 1e-05 against 0.001" in done.stdout
     assert "against torch 99.0 (Python 3." in done.stdout
@@ -129,7 +130,7 @@ def test_several_models_give_one_table_and_a_failure_stops_no_other(tmp_path):
         "steps": 1,
         "time_budget": 0,
     }
-    done = command(tmp_path, "compare", *flags(options), "--json")
+    done = command(with_store(tmp_path), "compare", *flags(options), "--json")
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
     result, store = strict_json(done.stdout), Stored(tmp_path)
     rows = [(row["status"], row["parity"]["verdict"]) for row in result["models"]]

@@ -14,6 +14,7 @@ from support import (
     on_loopback_only,
     samerun,
     strict_json,
+    with_store,
 )
 
 from toolkit.errors import InputError
@@ -86,7 +87,7 @@ def test_steps_ddp_and_loaders_run_in_both_frameworks(tmp_path):
     Image.new("L", (40, 30)).save(tmp_path / "my images" / "a.jpg")
     more = {"world_size": 2, "loader_workers": 2, "images": "my images", "markdown": "comment.md"}
     options = flags({**OPTIONS, **more, "least_speed": "0.001,loader=1000"})
-    done = on_loopback_only(tmp_path, "samerun", "speed", *options, "--check", "--json")
+    done = on_loopback_only(with_store(tmp_path), "samerun", "speed", *options, "--check", "--json")
     assert (done.returncode, "too slow: loader, 2 workers." in done.stderr) == (1, True), (
         done.stderr
     )
@@ -108,7 +109,7 @@ def test_steps_ddp_and_loaders_run_in_both_frameworks(tmp_path):
 
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("speed")
+    folder = with_store(tmp_path_factory.mktemp("speed"))
     (folder / "net.py").write_text(SLOWED)
     options = {**OPTIONS, "model": "net.py:build", "candidate": "torch", "backward": "no"}
     done = samerun(folder, "speed", *flags(options), "--json")

@@ -24,6 +24,7 @@ from support import (
     start,
     strict_json,
     survivors,
+    with_store,
 )
 
 from toolkit.ocr.fonts import shipped_fonts
@@ -57,7 +58,7 @@ def result_of(done):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("crnn")
+    folder = with_store(tmp_path_factory.mktemp("crnn"))
     given = parameters({**OPTIONS, "output_dir": "kept 字"})
     done = finish(
         start(folder, "mlflow", "run", ROOT, "-e", "train-crnn", "--env-manager", "local", *given)

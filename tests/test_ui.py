@@ -1,8 +1,6 @@
 """`samerun ui` and `samerun doctor`. tests/test_product.py has the server itself."""
 
-from support import (
-    samerun,
-)
+from support import samerun
 
 from toolkit.tracking.store import Store
 
