@@ -96,6 +96,9 @@ OTHERS = {
     "excel.csv": written("Scan 1\nX;Y;Z;R;G;B\n\n" + text(";").replace(".", ","), "utf-8-sig"),
     "wide.txt": written("//X,Y,Z,Red,Green,Blue\r\n" + text(", "), "utf-16"),
     "other order.csv": written('"b","g","r","z","y","x"\n' + text(",", TABLE[:, ::-1])),
+    "classes.csv": written(
+        "x [m],y [m],z [m],r,g,b,Class name,,\n" + text(",").replace("\n", ',"floor, wet",,\n')
+    ),
     "unit.txt": written(text(rows=np.hstack([COORD, COLOR / 255]))),
 }
 
@@ -160,6 +163,29 @@ def test_columns_that_could_be_anything_must_be_named(tmp_path):
     with pytest.raises(InputError, match="--columns"):
         read(tmp_path / "a.txt")
     assert read(tmp_path / "a.txt", list("xyzrgb_")).arrays["color"].tolist() == [[10, 20, 30]]
+
+
+def test_a_missing_number_is_nan_and_moves_no_other(tmp_path):
+    (tmp_path / "a.csv").write_text(",x,y,z\n0,,2,3\n1,4,5,\n2,#DIV/0!,8,9\n3,1,1,1\n")
+    expected = [[np.nan, 2, 3], [4, 5, np.nan], [np.nan, 8, 9], [1, 1, 1]]
+    np.testing.assert_equal(read(tmp_path / "a.csv").arrays["coord"], expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Scan 3 of 5\nn/a 2 3\n4 5 6", "line 2: 'n/a 2 3' is not all numbers"),
+        ("x,y,z,r,g,b\n1,2,3,4,5\n", "has 5 columns, not 6"),
+        ("1,2,3\n4,5\n", "line 2: 2 values, where line 1 has 3"),
+        ('x,y,z\n"1,300.5",2,3\n', "line 2: '1,300.5 2 3' is not all numbers"),
+        ("1 " * 3000, "line 1 is over 4,096 characters"),
+    ],
+    ids=range(5),
+)
+def test_a_faulty_row_of_text_is_named(tmp_path, content, message):
+    (tmp_path / "a.txt").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "a.txt")
 
 
 def test_a_promise_of_too_many_points_is_refused_unread(tmp_path):

@@ -14,6 +14,7 @@ from toolkit.pointcloud.readers.fields import KNOWN_NAMES, scan_of
 from toolkit.pointcloud.readers.las import read_las
 from toolkit.pointcloud.readers.pcd import read_pcd
 from toolkit.pointcloud.readers.ply import read_ply
+from toolkit.pointcloud.readers.text import read_text
 
 MOST_BYTES = 2**31
 
@@ -58,7 +59,7 @@ def _read(
         return read_ply(path)
     if re.search(rb"(?m)^FIELDS\s", head) or suffix == ".pcd":
         return read_pcd(path)
-    return tables.read_text(path, columns)
+    return read_text(path, columns)
 
 
 def _named(path: Path, format: str, arrays: Tensors, columns: Sequence[str] | None) -> Scan | Batch:

@@ -68,5 +68,5 @@ def parse_rows(lines: Iterable[tuple[int, str]], path: Path) -> Array:
         found, wanted = len(last[1].split()), len(first[1].split())
         problem = f"{last[1].strip()[:60]!r} is not all numbers"
         if found != wanted:
-            problem = f"{found} values, where line {first[0]} has {wanted}. Is the file cut short?"
+            problem = f"{found} values, where line {first[0]} has {wanted}. Is it cut short?"
         raise InputError(f"{path}, line {last[0]}: {problem}") from None

@@ -1,22 +1,16 @@
-"""Clouds that are bare tables of numbers: text, .npy, and the .bin of KITTI and nuScenes."""
+"""Clouds that are bare tables of numbers: .npy, and the .bin of KITTI and nuScenes."""
 
-import re
 from collections.abc import Sequence
-from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from toolkit.backends.worker.wire import Array
 from toolkit.errors import InputError
-from toolkit.pointcloud.cloud import Scan, check_count, cut_short
+from toolkit.pointcloud.cloud import Scan, check_count
 from toolkit.pointcloud.readers.fields import scan_of
-from toolkit.pointcloud.readers.rows import parse_rows
-from toolkit.text_files import text_lines
 
 _USUAL = {3: "x y z", 4: "x y z intensity", 5: "x y z intensity _", 9: "x y z r g b nx ny nz"}
-_COMMENT = ("#", "//", "%")
-_MOST_LEADING_LINES = 100
 _NAME_THEM = "Name them with --columns, as in x,y,z,r,g,b,_ where _ skips one."
 
 
@@ -66,39 +60,3 @@ def read_bin(path: Path, names: Sequence[str] | None) -> Scan:
     strength = rows[:, 3:4] / np.float32(255 if is_nuscenes else 1)
     arrays = {"coord": rows[:, :3], "strength": strength}
     return Scan("nuScenes" if is_nuscenes else "KITTI", arrays)
-
-
-def read_text(path: Path, names: Sequence[str] | None) -> Scan:
-    """Before the rows may stand comments, the columns' names, and the number of points."""
-    lines = ((n, text) for n, line in enumerate(text_lines(path), 1) if (text := line.strip()))
-    heading, promised = None, None
-    for first in islice(lines, _MOST_LEADING_LINES):
-        words = re.findall(r"[^\s,;|\"'#/%]+", re.sub(r"\(.*?\)|\[.*?\]", "", first[1][:4096]))
-        if not words or first[1].lower().startswith("sep="):
-            continue
-        if {"x", "y", "z"} <= {word.lower() for word in words} and len(words) < 100:
-            heading = words
-        elif len(words) == 1 and first[1].isdecimal():
-            promised = int(first[1])
-        elif not first[1].startswith(_COMMENT) and re.match(r"[-+.\d]|nan", words[0], re.I):
-            break
-    else:
-        raise InputError(f"{path} holds no rows of numbers, and is in no other known format.")
-    # Where something else parts the numbers, a comma is the decimal sign.
-    is_decimal = re.search(r"[;|]|\d,\d+\s+[-+\d]|\d\s+[-+]?\d+,\d", first[1]) is not None
-    signs = str.maketrans(";|\"',", "    ." if is_decimal else "     ")
-    kept = (line for line in chain([first], lines) if not line[1].startswith(_COMMENT))
-    cleaned = ((number, text.partition("#")[0].translate(signs)) for number, text in kept)
-    rows = parse_rows(cleaned, path)
-    if promised and len(rows) < promised:
-        raise cut_short(path, len(rows), promised)
-    if heading and len(heading) != rows.shape[1] and not names:
-        heading = (
-            ["_", *heading] if len(heading) + 1 == rows.shape[1] and _counts_up(rows) else None
-        )
-    return read_table(path, "text", rows, names or heading)
-
-
-def _counts_up(rows: Array) -> bool:
-    """Tell the index that pandas writes, which has no name."""
-    return bool((rows[:, 0] == np.arange(len(rows))).all())
