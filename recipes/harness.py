@@ -29,7 +29,7 @@ from toolkit.repeats import Repeats
 from toolkit.report.page import summary_page
 from toolkit.report.terminal import printable, where_to_look
 from toolkit.tracking.delivery import Parcel, deliver
-from toolkit.tracking.records import Record, provenance_tags
+from toolkit.tracking.records import FINDING_TAG, Record, provenance_tags
 from toolkit.tracking.result_file import RESULT_FILE, as_json_text, result_json
 from toolkit.tracking.runs import Run, open_run
 from toolkit.tracking.status_keeper import keep_status
@@ -215,6 +215,8 @@ class _Attempt(Generic[R]):
             write_atomically(self._folder / name, _encoded(content))
         ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
         record.description = [*ending, *summary[:3]]
+        finding = "; ".join(ending or summary[1:3])
+        record.tags[FINDING_TAG] = " ".join(finding.split())[:1000]
         return record
 
 

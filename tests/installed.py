@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from manual import NOT_RUN, commands, made_small, write_files
-from support import BIN, ROOT, Stored, finish, git, patched_python, start
+from support import BIN, ROOT, Stored, finish, git, patched_python, start, with_store
 
 
 class Installed:
@@ -42,7 +42,7 @@ class Installed:
             subprocess.run([BIN / "uv", *install], check=True)
         self.path = os.pathsep.join(map(str, (self.env / "bin", BIN, os.environ["PATH"])))
         self.folder.mkdir()
-        write_files(self.folder)
+        write_files(with_store(self.folder))
 
     def start(self, program, *arguments):
         store = f"sqlite:///{self.folder}/mlflow.db"

@@ -86,6 +86,8 @@ def tab(server):
         page = browser.new_page(viewport={"width": 1500, "height": 1000})
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         expect.set_options(timeout=60_000)
+        page.goto(server[0])
+        page.get_by_role("button", name="Close").click(timeout=60_000)  # MLflow's assistant
         yield page
         browser.close()
 
@@ -100,24 +102,29 @@ def page(tab, request):
 
 
 def address(server, place):
-    return server[0].replace("/experiments/0/runs", place)
+    return f"http://127.0.0.1:{server[1]}/#{place}?workflowType=machine_learning"
 
 
-def test_the_runs_table_names_each_run_by_what_it_did(user, server, page):
+def test_the_runs_table_says_what_each_run_did_and_found(user, server, page):
     page.goto(server[0])
     for run in Stored(user.folder).parents():
         assert not re.fullmatch(r"[a-z]+-[a-z]+-\d+", run.info.run_name)  # as MLflow makes them up
         expect(page.get_by_role("link", name=run.info.run_name, exact=True).first).to_be_visible()
+    for finding in ("Parity match", "Verdict identical", "Latency median"):
+        expect(page.get_by_role("gridcell").filter(has_text=finding).first).to_be_visible()
 
 
 def test_two_sides_line_up_in_the_compare_view(user, server, page):
     sides = Stored(user.folder).children(user.last_run("compare"))
     ids = ",".join(f'"{run.info.run_id}"' for run in sides)
-    page.goto(address(server, "/compare-runs") + f'&runs=[{ids}]&experiments=["0"]')
-    row = page.get_by_role("row").filter(has_text="time/step_ms")
-    row.scroll_into_view_if_needed(timeout=60_000)
-    shown = [float(cell) for cell in row.get_by_role("cell").all_inner_texts()[-2:]]
-    assert shown == pytest.approx([run.data.metrics["time/step_ms"] for run in sides], rel=0.01)
+    page.goto(address(server, "/compare-runs").replace("?", f'?runs=[{ids}]&experiments=["0"]&'))
+    page.get_by_text("time/step_ms", exact=True).scroll_into_view_if_needed(timeout=60_000)
+    # The grid's text is all of its names, then its values row by row.
+    grid = re.search(r"(?s)Metrics\nShow diff only\n(.*)\nArtifacts", page.inner_text("body"))
+    cells, names = grid[1].split(), sorted(sides[0].data.metrics)
+    assert cells[: len(names)] == names
+    logged = [run.data.metrics[name] for name in names for run in sides]
+    assert list(map(float, cells[len(names) :])) == pytest.approx(logged, rel=0.01, abs=1e-3)
 
 
 @pytest.mark.parametrize("recipe", REPORTS)

@@ -6,6 +6,8 @@ from typing import Self
 
 from toolkit.provenance.capture import Provenance
 
+FINDING_TAG = "samerun.finding"
+
 
 @dataclass
 class Record:

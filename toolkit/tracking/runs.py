@@ -23,6 +23,7 @@ from toolkit.provenance.owner import Owner
 from toolkit.tracking.records import Record, as_markdown
 from toolkit.tracking.result_file import RESULT_FILE
 from toolkit.tracking.store import Store, local_folder
+from toolkit.tracking.ui_layout import lay_out
 
 OWNER_TAG = "samerun.process"
 
@@ -171,11 +172,7 @@ def open_run(
             origin = {**tags, **_user_tag(), "mlflow.source.name": f"samerun {recipe}"}
             created = client.create_run(home.experiment_id, None, origin, name or default_name)
             run = Run(store, client, created.info.run_id)
-        if "mlflow.experimentKind" not in home.tags:
-            with suppress(MlflowException):  # it only picks the UI's first page, and runs race
-                client.set_experiment_tag(
-                    home.experiment_id, "mlflow.experimentKind", "custom_model_development"
-                )
+        lay_out(client, home)
     run.log(Record(tags=tags))
     return run
 
