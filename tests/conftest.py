@@ -3,6 +3,7 @@ import os
 # Before MLflow is imported: a developer's own store must not receive the tests' runs.
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each command compiles our source anew
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

@@ -28,8 +28,8 @@ LONG = tiny_options(time_budget=3000)
     ("program", "stop", "signum"),
     [
         ("samerun", os.killpg, signal.SIGINT),  # a terminal sends Ctrl-C to the whole group
-        ("samerun", os.kill, signal.SIGTERM),
-        ("mlflow", os.killpg, signal.SIGINT),
+        pytest.param("samerun", os.kill, signal.SIGTERM, marks=pytest.mark.thorough),
+        pytest.param("mlflow", os.killpg, signal.SIGINT, marks=pytest.mark.thorough),
         ("mlflow", os.kill, signal.SIGTERM),
     ],
 )

@@ -130,7 +130,7 @@ def test_mlflow_run_measures_a_binary_checkpoint_on_the_validation_set_at_two_si
         ("--input absent.ply", "Cannot read"),
         (f"--input {PTV3}/tiny_case.npz --num-points 9", "crops one cloud"),
         (f"--input {PTV3}/tiny_case.npz --options model.backbone.in_channels=4", "has 6 channels"),
-        ("--options model.num_classes=3 --options oops", "a.b=c"),
+        ("--options oops", "a.b=c"),
         ("--options", "it is empty"),
         ("--save-logits absent/a.npy", "--save-logits"),
     ],

@@ -150,4 +150,5 @@ def test_a_runs_charts_are_grouped_by_subject(user, server, page):
 
 def test_the_registered_model_has_its_alias(server, page):
     page.goto(address(server, "/models/crnn"))
-    expect(page.get_by_role("row").filter(has_text="Version 1")).to_contain_text("champion")
+    row = page.get_by_role("row").filter(has_text="Version 1")
+    expect(row).to_contain_text(re.compile("champion.*CER"))

@@ -12,7 +12,7 @@ class Registry(Protocol):
     def log_model(self, weights: Path, image: bytes, text: str) -> str:
         """Return its URI, once a fresh process has read `text` from `image` with it."""
 
-    def register(self, model_uri: str) -> tuple[str, str] | None:
+    def register(self, model_uri: str, cer: float) -> tuple[str, str] | None:
         """Return its name and version, if it is to be registered."""
 
     def champion(self, folder: Path) -> tuple[str, Path] | None:
@@ -25,7 +25,7 @@ def register(
     registry: Registry, uri: str, cer: float, cer_of: Callable[[Path], float | None], scratch: Path
 ) -> Registration | None:
     """`cer_of` scores other weights on the lines that gave `cer`."""
-    if not (registered := registry.register(uri)):
+    if not (registered := registry.register(uri, cer)):
         return None
     holder, holder_cer = registry.champion(scratch / "champion"), None
     try:

@@ -64,7 +64,7 @@ class CrnnTracker:
     def log_model(self, weights: Path, image: bytes, text: str) -> str:
         return crnn_models.log_model(self._run(), weights, image, text, self._timeout_s)
 
-    def register(self, model_uri: str) -> tuple[str, str] | None:
+    def register(self, model_uri: str, cer: float) -> tuple[str, str] | None:
         if self._name is None:
             return None
         run = self._run()
@@ -72,7 +72,10 @@ class CrnnTracker:
         with run.store.reporting_failure():
             with suppress(MlflowException):  # it exists, or the next request fails too
                 client.create_registered_model(self._name)
-            made = client.create_model_version(self._name, model_uri, run.id, model_id=model_id)
+            words = f"CER {cer:.2%} on its validation lines"
+            made = client.create_model_version(
+                self._name, model_uri, run.id, description=words, model_id=model_id
+            )
         return self._name, str(made.version)
 
     def champion(self, folder: Path) -> tuple[str, Path] | None:
