@@ -105,7 +105,8 @@ def _throughput_text(size: Measurement) -> str:
 
 def _input_text(result: CloudResult, size: Measurement | None) -> str:
     source = result.input
-    text = f"{source.name} ({source.format}), {source.points:,} points"
+    name = source.name if source.format == "generated" else f"{source.name} ({source.format})"
+    text = f"{name}, {source.points:,} points"
     if size and size.voxels_by_level:
         text += f", voxels by level {' / '.join(f'{n:,}' for n in size.voxels_by_level)}"
     times = {"reading": source.read_ms, "preprocessing": size and size.preprocess_ms}
