@@ -64,7 +64,7 @@ def place(tmp_path, recipe):
     words = words_of(recipe)
     if before := {"eval-crnn": "train-crnn", "reproduce": "flops"}.get(recipe):
         run_id = strict_json(samerun(folder, *words_of(before), "--json").stdout)["run_id"]
-        words += [run_id] * (recipe == "reproduce")
+        words += [run_id, "--yes"] * (recipe == "reproduce")
     earlier = {run.info.run_id for run in Stored(folder).runs()}
     return SimpleNamespace(
         folder=folder,

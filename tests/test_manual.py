@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -9,9 +10,18 @@ import click
 import pytest
 from installed import Installed, faults_of
 from manual import PAGES, blocks, commands
-from support import ROOT, strict_json, with_store
+from support import ROOT, flags, samerun, strict_json, tiny_options, with_store
 
 from recipes.cli import main
+
+THIRD_ADAPTER = """
+class Third(Adapter):
+    module, zoo_module = "torch", "torchvision"
+    def synchronize(self): pass
+    def numerics(self): return {}
+    def kernel_s(self, call): return None
+ADAPTERS["third"] = Third
+"""
 
 
 def options_of(command):
@@ -49,6 +59,23 @@ def test_the_example_of_a_new_recipe_works(tmp_path):
     result = strict_json(subprocess.check_output(command, cwd=with_store(tmp_path)))
     assert (result["status"], result["lines"]) == ("FINISHED", 2)
     assert "Lines      2" in next(tmp_path.rglob("report.html")).read_text()
+
+
+@pytest.mark.thorough
+def test_a_new_backend_is_an_adapter_and_a_line(tmp_path):
+    for package in ("recipes", "toolkit"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    with (tmp_path / "toolkit/backends/worker/adapters.py").open("a") as file:
+        file.write(THIRD_ADAPTER)
+    with (tmp_path / "toolkit/backends/registry.py").open("a") as file:
+        file.write('BACKENDS["third"] = Backend("third", "third", _TORCH.python, counters=())')
+    options = flags(tiny_options("wrong_eps"))
+    words = ["compare", *options, "--candidate=third", "--json"]
+    done = samerun(with_store(tmp_path), *words, PYTHONPATH=str(tmp_path))
+    assert done.returncode == 0, done.stderr
+    result = strict_json(done.stdout)
+    assert result["sides"]["candidate"]["backend"] == "third"
+    assert [fault["layer"] for fault in result["parity"]["faults"]] == ["norm"]
 
 
 @pytest.fixture(scope="module")

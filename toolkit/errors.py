@@ -31,13 +31,17 @@ class WorkerExhausted(WorkerError):
     """A worker ran out of time or of memory."""
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT) or "No usable temporary" in str(error)
+
+
 def os_error_text(error: OSError) -> str:
     """Say what the system refused and where, with a remedy if the disk is full."""
     text = (
         f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     )
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No usable temporary" in text
-    return text + " Free some space, or set TMPDIR if that is a scratch folder." * is_full
+    remedy = " Free some space, or set TMPDIR if that is a scratch folder."
+    return text + remedy * is_disk_full(error)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

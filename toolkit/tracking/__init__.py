@@ -1,5 +1,6 @@
 """The only code that imports MLflow."""
 
+import logging
 import os
 
 # Set before MLflow is imported. Servers that we start inherit them.
@@ -9,3 +10,6 @@ os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # standard output
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take four minutes
+
+# MLflow prints the traceback of a database's error before it raises it, and we report that.
+logging.getLogger("mlflow.store.db.utils").addFilter(lambda entry: not entry.exc_info)

@@ -1,5 +1,6 @@
 """Logs a CRNN as a model that needs no samerun, and fetches the weights of a stored one."""
 
+import errno
 import importlib.metadata
 import os
 import subprocess
@@ -105,6 +106,8 @@ def download(uri: str, store: Store, folder: Path) -> Path:
         except MlflowException as error:
             if "API request to" in error.message:  # the server is away
                 raise
+            if (words := os.strerror(errno.ENOSPC)) in error.message:  # MLflow keeps only those
+                raise OSError(errno.ENOSPC, words, str(folder)) from error
             raise InputError(
                 f"The store {store} has no {uri} ({error.message[:200]}). {remedy}"
             ) from None

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from urllib.parse import unquote, urlparse
 import filelock
 
 from toolkit.backends.worker.failures import one_line
-from toolkit.errors import SamerunError
+from toolkit.errors import SamerunError, is_disk_full, os_error_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -26,6 +27,16 @@ _SQLITE = "sqlite:///"
 
 def _without_credentials(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def _telling_cause(error: BaseException) -> BaseException:
+    """Return the disk's or SQLite's error behind MLflow's, which may not quote it."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, sqlite3.Error) or (isinstance(cause, OSError) and cause.filename):
+            return cause
+        cause = cause.__cause__ or cause.__context__
+    return error
 
 
 def local_folder(artifact_uri: str) -> Path | None:
@@ -85,8 +96,11 @@ class Store:
         except SamerunError:
             raise
         except Exception as error:
+            cause = _telling_cause(error)
+            if isinstance(cause, OSError) and is_disk_full(cause):  # it need not be the store's
+                raise SamerunError(os_error_text(cause)) from error
             raise SamerunError(
-                f"The MLflow store {self} cannot be used ({_without_credentials(one_line(error))})."
+                f"The MLflow store {self} cannot be used ({_without_credentials(one_line(cause))})."
                 " Check that it can be reached and written, or set MLFLOW_TRACKING_URI to another,"
                 " such as sqlite:///mlflow.db."
             ) from error

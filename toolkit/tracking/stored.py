@@ -12,7 +12,7 @@ from toolkit.files import scratch
 from toolkit.provenance.capture import PROVENANCE_FILE, PROVENANCE_VERSION, SOURCE_FILE
 from toolkit.provenance.snapshot import read_zip
 from toolkit.tracking.result_file import RESULT_FILE, SCHEMA_VERSION
-from toolkit.tracking.store import Store
+from toolkit.tracking.store import Store, local_folder
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,12 @@ def read_run(store: Store, run_id: str) -> StoredRun:
             parent = run.data.tags.get("mlflow.parentRunId")
             hint = f"Try its parent, {parent}." if parent else f"Its status is {run.info.status}."
             raise InputError(f"Run {run_id} has no {RESULT_FILE}. {hint}")
-        files = {
-            name: Path(client.download_artifacts(run_id, name, str(folder)))
-            for name in present & {RESULT_FILE, PROVENANCE_FILE, SOURCE_FILE}
-        }
+        names = present & {RESULT_FILE, PROVENANCE_FILE, SOURCE_FILE}
+        if not (root := local_folder(run.info.artifact_uri)):
+            root = folder
+            for name in names:
+                client.download_artifacts(run_id, name, str(root))
+        files = {name: root / name for name in names}
         return StoredRun(
             run_id,
             run.info.run_name,
