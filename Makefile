@@ -23,7 +23,7 @@ test: lint
 	@scripts/install_browser.sh
 	$(PYTEST) -m 'not thorough' $(ARGS)
 
-# Every fault for every recipe, and every command of the manual.
+# Every fault for every recipe, every command of the manual, and more: see docs/architecture.md.
 thorough-test: setup-dev
 	$(PYTEST) -m thorough $(ARGS)
 
