@@ -8,6 +8,8 @@ import sys
 from manual import NOT_RUN, commands, made_small, write_files
 from support import BIN, ROOT, Stored, finish, git, patched_python, start, with_store
 
+GIT_URL = "git://127.0.0.1/samerun.git"
+
 
 class Installed:
     """The environment borrows our packages, unless SAMERUN_TEST_PYTHON names one to build it on."""
@@ -21,17 +23,8 @@ class Installed:
                 (self.source / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(ROOT / name, self.source / name)
         git(self.source, "init", "add .", "commit -m all")
-        self.url = self.source.as_uri()
-        building = [
-            "wheel",
-            "-q",
-            "--no-deps",
-            "--no-build-isolation",
-            "-w",
-            base,
-            f"git+{self.url}",
-        ]
-        subprocess.run([sys.executable, "-m", "pip", *building], check=True)
+        pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation"]
+        subprocess.run([*pip, "-w", base, f"git+{self.source.as_uri()}"], check=True)
         (wheel,) = base.glob("*.whl")
         if python := os.environ.get("SAMERUN_TEST_PYTHON"):
             subprocess.run([python, "-m", "venv", self.env], check=True)
@@ -40,14 +33,20 @@ class Installed:
             python = patched_python(self.env, "") / "bin" / "python"
             install = ["pip", "install", "-q", "--no-deps", "--no-cache", "--python", python, wheel]
             subprocess.run([BIN / "uv", *install], check=True)
-        self.path = os.pathsep.join(map(str, (self.env / "bin", BIN, os.environ["PATH"])))
+        self.variables = {
+            "PATH": os.pathsep.join(map(str, (self.env / "bin", BIN, os.environ["PATH"]))),
+            "MLFLOW_TRACKING_URI": f"sqlite:///{self.folder}/mlflow.db",
+            # MLflow takes a file: URL for a folder, and fetches nothing. So git gets an alias.
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": f"url.{self.source.as_uri()}.insteadOf",
+            "GIT_CONFIG_VALUE_0": GIT_URL,
+        }
         self.folder.mkdir()
         write_files(with_store(self.folder))
 
     def start(self, program, *arguments):
-        store = f"sqlite:///{self.folder}/mlflow.db"
-        found = shutil.which(program, path=self.path)
-        return start(self.folder, found, *arguments, PATH=self.path, MLFLOW_TRACKING_URI=store)
+        found = shutil.which(program, path=self.variables["PATH"])
+        return start(self.folder, found, *arguments, **self.variables)
 
     def run(self, *words):
         return finish(self.start(*words))
@@ -67,7 +66,7 @@ class Installed:
                         "speed" if "speed" in words else "compare"
                     ).info.run_id
                 elif word in ("GIT_URL", "."):
-                    words[at] = self.url if word == "GIT_URL" else self.source
+                    words[at] = GIT_URL if word == "GIT_URL" else self.source
             ended[command] = self.run(*words)
         return ended
 

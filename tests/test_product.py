@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from installed import Installed, faults_of
+from installed import GIT_URL, Installed, faults_of
 from playwright.sync_api import expect, sync_playwright
 from support import ROOT, Stored, finish, free_port, read_until, survivors
 
@@ -37,7 +37,7 @@ def test_every_command_of_the_readme_runs(user):
     assert {run.info.status for run in store.runs()} == {"FINISHED"}
     assert store.result(user.last_run("reproduce"))["verdict"] == "identical"
     from_git = user.last_run("compare")
-    assert from_git.data.tags["mlflow.source.name"].endswith("/samerun.git")
+    assert f"Fetching project from {GIT_URL}" in list(user.ended.values())[-1].stderr
     assert store.result(from_git)["sides"]["candidate"]["backend"] == "oneflow"
     provenance = store.artifact(user.last_run("flops"), "provenance.json").read_text()
     assert f'"samerun": "{user.env}/lib/' in provenance
