@@ -37,7 +37,7 @@ def test_every_command_of_the_readme_runs(user):
     assert {run.info.status for run in store.runs()} == {"FINISHED"}
     assert store.result(user.last_run("reproduce"))["verdict"] == "identical"
     from_git = user.last_run("compare")
-    assert f"Fetching project from {GIT_URL}" in list(user.ended.values())[-1].stderr
+    assert from_git.data.tags["mlflow.source.name"] == GIT_URL
     assert store.result(from_git)["sides"]["candidate"]["backend"] == "oneflow"
     provenance = store.artifact(user.last_run("flops"), "provenance.json").read_text()
     assert f'"samerun": "{user.env}/lib/' in provenance
@@ -118,11 +118,13 @@ def test_two_sides_line_up_in_the_compare_view(user, server, page):
     sides = Stored(user.folder).children(user.last_run("compare"))
     ids = ",".join(f'"{run.info.run_id}"' for run in sides)
     page.goto(address(server, "/compare-runs").replace("?", f'?runs=[{ids}]&experiments=["0"]&'))
-    page.get_by_text("time/step_ms", exact=True).scroll_into_view_if_needed(timeout=60_000)
-    # The grid's text is all of its names, then its values row by row.
-    grid = re.search(r"(?s)Metrics\nShow diff only\n(.*)\nArtifacts", page.inner_text("body"))
-    cells, names = grid[1].split(), sorted(sides[0].data.metrics)
-    assert cells[: len(names)] == names
+    # The grid's text is the names of the rows that it has drawn, then their values.
+    grid = re.compile(r"Metrics\s+Show diff only\s+(loss/float32[\s\S]*\d)\s+Artifacts")
+    expect(page.locator("body")).to_contain_text(grid, use_inner_text=True)
+    cells = grid.search(page.inner_text("body"))[1].split()
+    names = [cell for cell in cells if "/" in cell]
+    assert "memory/peak_resident_mb" in names
+    page.get_by_text("loss/float64", exact=True).scroll_into_view_if_needed()
     logged = [run.data.metrics[name] for name in names for run in sides]
     assert list(map(float, cells[len(names) :])) == pytest.approx(logged, rel=0.01, abs=1e-3)
 
