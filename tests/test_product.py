@@ -118,11 +118,11 @@ def test_two_sides_line_up_in_the_compare_view(user, server, page):
     sides = Stored(user.folder).children(user.last_run("compare"))
     ids = ",".join(f'"{run.info.run_id}"' for run in sides)
     page.goto(address(server, "/compare-runs").replace("?", f'?runs=[{ids}]&experiments=["0"]&'))
-    # The grid's text is the names of the rows that it has drawn, then their values.
+    # The grid's text is all of its names, then its values row by row. Scrolling drops rows.
     grid = re.compile(r"Metrics\s+Show diff only\s+(loss/float32[\s\S]*\d)\s+Artifacts")
     expect(page.locator("body")).to_contain_text(grid, use_inner_text=True)
-    cells = grid.search(page.inner_text("body"))[1].split()
-    names = [cell for cell in cells if "/" in cell]
+    cells, names = grid.search(page.inner_text("body"))[1].split(), sorted(sides[0].data.metrics)
+    assert cells[: len(names)] == names
     assert "memory/peak_resident_mb" in names
     page.get_by_text("loss/float64", exact=True).scroll_into_view_if_needed()
     logged = [run.data.metrics[name] for name in names for run in sides]
