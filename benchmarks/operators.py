@@ -72,6 +72,7 @@ def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[
 
 
 def against_bare_loop(name: str, folder: Path) -> bool:
+    BACKENDS[name].python()  # a first use installs it, which must not count as a round's start
     samples: list[list[Sample]] = [[] for _ in LOOPS]
     time_suite(
         partial(bare_and_ours, name, folder),

@@ -21,13 +21,13 @@ START_UP_S = 3
 class Machine:
     """Sides are slow for three calls, and pay for page faults until the allocator is steady."""
 
-    def __init__(self, steps_s, load=lambda now: 1, fault_costs=(1, 1)):
+    def __init__(self, steps_s, load=lambda now: 1, fault_costs=(1, 1), start_up_s=START_UP_S):
         self.steps_s, self.load, self.fault_costs = steps_s, load, fault_costs
-        self.now = 0.0
+        self.now, self.start_up_s = 0.0, start_up_s
 
     @contextmanager
     def open_round(self):
-        self.now += START_UP_S
+        self.now += self.start_up_s
         cold, faults = [[9, 4, 2], [9, 4, 2]], list(self.fault_costs)
 
         def side(index):
@@ -72,6 +72,15 @@ def test_the_budget_is_used_and_not_overrun(exponent, ratio, budget_s):
     machine = Machine([10**exponent, ratio * 10**exponent])
     machine.time(budget_s)
     assert 0.6 * budget_s < machine.now - START_UP_S <= budget_s + 1e-6
+
+
+def test_processes_that_start_slowly_still_get_a_second_round_where_it_fits():
+    # A round's start and warm-up take about 20 s. One round alone cannot show a slowdown of 10%.
+    machine = Machine([0.2, 0.22], start_up_s=12)
+    speed = machine.time(50)
+    assert (speed.rounds, speed.verdict) == (2, "slower")
+    assert machine.now <= 12 + 50
+    assert Machine([0.2, 0.22], start_up_s=40).time(50).rounds == 1
 
 
 def test_a_budget_that_is_too_small_still_gives_an_interval():

@@ -89,10 +89,7 @@ def time_pairs(
                 sampler.sample(reference_first=True)  # the heap grows to its full size
             overhead_s, pair_s = clock() - opened, sampler.pair_s
             if index == 0:
-                round_s = overhead_s + max(
-                    _SAMPLING_PER_OVERHEAD * overhead_s, LEAST_PAIRS * pair_s
-                )
-                rounds = max(1, min(round((budget_s + start_up_s) / round_s), _MOST_ROUNDS))
+                rounds = _plan_rounds(budget_s + start_up_s, overhead_s, pair_s)
             later = rounds - index - 1
             sampling_s = (deadline - clock() - later * overhead_s) / (later + 1)
             for sample in sampler.samples(int(sampling_s / pair_s), deadline - pair_s, rng):
@@ -100,6 +97,13 @@ def time_pairs(
         index += 1
         if clock() + overhead_s + LEAST_PAIRS * pair_s > deadline:
             return
+
+
+def _plan_rounds(total_s: float, overhead_s: float, pair_s: float) -> int:
+    round_s = overhead_s + max(_SAMPLING_PER_OVERHEAD * overhead_s, LEAST_PAIRS * pair_s)
+    # One round cannot tell how processes differ, so a second is worth more than its cost in pairs.
+    two_fit = total_s / 2 >= overhead_s + 2 * LEAST_PAIRS * pair_s
+    return max(2 if two_fit else 1, min(round(total_s / round_s), _MOST_ROUNDS))
 
 
 class Sampler:
