@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from toolkit.ocr.alphabet import NAMED
-from toolkit.ocr.fonts import shipped_fonts
-from toolkit.ocr.generator import Generator
+from toolkit.features.crnn.alphabet import NAMED
+from toolkit.features.crnn.fonts import shipped_fonts
+from toolkit.features.crnn.generator import Generator
 
 LINES = 1000
 

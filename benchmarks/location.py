@@ -12,13 +12,13 @@ from pathlib import Path
 from toolkit.backends.pool import default_threads, running
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
-from toolkit.backends.worker.memory import peak_resident_bytes
 from toolkit.parity.batches import Batches
 from toolkit.parity.blame import Locator
 from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import build_pair
 from toolkit.parity.weights import make_start
 from toolkit.parity.zoo import ModelSource, resolve_model
+from toolkit.worker.memory import peak_resident_bytes
 
 FAULTY = ModelSource(
     "resnet50_with_a_wrong_eps", Path(__file__).parents[1] / "tests/models/tiny.py"

@@ -18,13 +18,13 @@ from pathlib import Path
 
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
+from toolkit.features.ops.bench import open_benches
+from toolkit.features.ops.catalogue import CATALOGUE
+from toolkit.features.ops.op_timer import block_s
 from toolkit.measure.ratios import estimate_ratio
 from toolkit.measure.speed import by_round
 from toolkit.measure.suite import time_suite
-from toolkit.measure.timing import Block, Sample, Side
-from toolkit.ops.bench import open_sides
-from toolkit.ops.catalogue import CATALOGUE
-from toolkit.ops.op_timer import block_s
+from toolkit.measure.timing import Block, Sample, TimedSide
 
 LOOPS = {"abs": "lib.abs(x)", "add": "lib.add(x, y)", "plus": "x + y"}
 BARE_CALLS = 5000
@@ -45,13 +45,13 @@ for line in sys.stdin:
 
 
 @contextmanager
-def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[Side]]]:
+def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[TimedSide]]]:
     spec = WorkerSpec("candidate", BACKENDS[name], 1, 600, folder / "log")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     command = [spec.backend.python(), "-c", BARE, name]
     with (
         subprocess.Popen(command, text=True, **pipes) as bare,
-        open_sides([spec], "cpu", 60, True) as sides,
+        open_benches([spec], "cpu", 60, True) as sides,
     ):
 
         def bare_block(statement: str, _calls: int) -> Block:
@@ -59,7 +59,7 @@ def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[
             answer = next(line for line in bare.stdout if line.startswith("seconds"))
             return Block(BARE_CALLS, {"call": float(answer.split()[1])}, 0, 0)
 
-        def stage(index: int) -> Sequence[Side]:
+        def stage(index: int) -> Sequence[TimedSide]:
             op, statement = list(LOOPS.items())[index]
             call = replace(CATALOGUE[op].call(0), backward=False)
             sides.ask(0, "stage", call=call.for_worker(), phase="forward")

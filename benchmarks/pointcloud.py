@@ -12,18 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
+from toolkit.backends.config import timed_side
 from toolkit.backends.pool import load_part, running
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
+from toolkit.features.pointcloud.configs.data import transforms_of
+from toolkit.features.pointcloud.configs.model import design_of, scannet_base
+from toolkit.features.pointcloud.configs.sections import Section
+from toolkit.features.pointcloud.design import LAYER_SIZE
+from toolkit.features.pointcloud.preparation import prepare
+from toolkit.features.pointcloud.room import generate_room
 from toolkit.measure.flops import summarise_cost
 from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_samples
-from toolkit.measure.sides import timed_side
-from toolkit.pointcloud.configs.data import steps_of
-from toolkit.pointcloud.configs.model import design_of, scannet_base
-from toolkit.pointcloud.configs.sections import Section
-from toolkit.pointcloud.design import LAYER_SIZE
-from toolkit.pointcloud.preparation import prepare
-from toolkit.pointcloud.room import generate_room
 from toolkit.report.terminal import ratio_text
 
 CONFIG = Section(scannet_base())
@@ -31,7 +31,7 @@ CONFIG = Section(scannet_base())
 
 def room(voxels):
     scan = generate_room(220_000, 0.02, seed=0)
-    return prepare(scan, steps_of(CONFIG, 6, None), "current", voxels, seed=0)[0].grid_coord
+    return prepare(scan, transforms_of(CONFIG, 6, None), "current", voxels, seed=0)[0].grid_coord
 
 
 def scene():

@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 from statistics import median
 
+from toolkit.core.repeats import Repeats
+from toolkit.core.result_file import as_json_text
 from toolkit.provenance.capture import PROVENANCE_FILE, SOURCE_FILE, capture
 from toolkit.provenance.snapshot import write_zip
-from toolkit.repeats import Repeats
-from toolkit.tracking.result_file import as_json_text
 from toolkit.tracking.runs import open_run
 from toolkit.tracking.store import Store
 

@@ -23,9 +23,9 @@ import click
 from toolkit.backends.pool import default_threads
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS, ROLES
-from toolkit.compare.step_timer import StepTimer
+from toolkit.features.compare.step_timer import StepTimer
 from toolkit.measure.speed import Speed, summarise_speed
-from toolkit.measure.timing import Allocator, Sample, Side, time_pairs
+from toolkit.measure.timing import Allocator, Sample, TimedSide, time_pairs
 from toolkit.parity.batches import Batches
 from toolkit.parity.zoo import ModelSource
 
@@ -155,7 +155,7 @@ def against_bare_loop(bench: Bench) -> list[Row]:
     ]
 
 
-def log_ratio_to_loop(sides: Sequence[Side], bare: Callable[[str], float]) -> float:
+def log_ratio_to_loop(sides: Sequence[TimedSide], bare: Callable[[str], float]) -> float:
     """Alternate a pair of blocks as we take them with two steps of the loop."""
     for side in sides:
         side(2)

@@ -9,23 +9,23 @@ from typing import Any
 import click
 
 from recipes.compare import compare
-from recipes.diff import diff
-from recipes.doctor import doctor
 from recipes.eval_crnn import eval_crnn
 from recipes.flops import flops
-from recipes.image import image
-from recipes.launcher import launcher_pid
-from recipes.ocr import ocr
 from recipes.pointcloud import pointcloud
 from recipes.profile_ops import profile_ops
 from recipes.reproduce import reproduce
 from recipes.speed import speed
+from recipes.tools.diff import diff
+from recipes.tools.doctor import doctor
+from recipes.tools.image import image
+from recipes.tools.ocr import ocr
+from recipes.tools.ui import ui
+from recipes.tools.upload import upload
 from recipes.train_crnn import train_crnn
-from recipes.ui import ui
-from recipes.upload import upload
 from toolkit import __version__
-from toolkit.errors import SamerunError, os_error_text
-from toolkit.interrupts import Interrupted, interruptible, stop_with_parent
+from toolkit.core.errors import SamerunError, os_error_text
+from toolkit.core.interrupts import Interrupted, interruptible, stop_with_parent
+from toolkit.runs.context import launcher_pid
 
 
 class _Progress(logging.Handler):

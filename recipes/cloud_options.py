@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from recipes.options import F, Recipe, optional, setting, switch, with_options
-from recipes.types import FiniteRange, Listed
+from recipes.options.common import F, Recipe, optional, setting, switch, with_options
+from recipes.options.types import FiniteRange, Listed
 
 
 class CloudRecipe(Recipe):

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from recipes.model_options import MODEL, batch_options, real_inputs
-from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
-from recipes.side_options import side_options, timing_options
-from recipes.types import FiniteRange, OrAuto
-from toolkit import defaults
-from toolkit.errors import InputError
+from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.models import MODEL, batch_options, real_inputs
+from recipes.options.sides import side_options, timing_options
+from recipes.options.types import FiniteRange, OrAuto
+from toolkit.core import defaults
+from toolkit.core.errors import InputError
 
 
 @click.command(cls=Recipe)
@@ -64,7 +64,7 @@ def compare(**options: Any) -> None:
     Both train on the same weights and batches with Adam at 1e-3: by cross-entropy on class
     scores, and by squared error on any other output. --check passes only when parity is `match`.
     """
-    from toolkit.compare.request import resolve
+    from toolkit.features.compare.request import resolve
     from toolkit.parity.name_map import read_name_map
 
     run = RunOptions.pop(options)
@@ -90,7 +90,7 @@ def compare(**options: Any) -> None:
 
     # Imported only now, so that a mistake in the options is told at once.
     from recipes.compare_plans import comparison_plan, sweep_plan
-    from recipes.harness import execute
+    from toolkit.runs.harness import execute
 
     if len(configs) == 1:
         execute(comparison_plan(configs[0]), run)

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from recipes.harness import Plan, execute_child
-from toolkit.compare.comparison import Comparison
-from toolkit.compare.config import CompareConfig
-from toolkit.compare.result import CompareResult
-from toolkit.compare.sweep import Sweep, SweepResult
-from toolkit.outcome import Outcome
-from toolkit.report import compare_text, sweep_report
-from toolkit.report.compare_page import compare_page
-from toolkit.tracking.compare_record import compare_record, sweep_record
+from toolkit.core.outcome import Outcome
+from toolkit.features.compare import report as compare_text
+from toolkit.features.compare import sweep_report
+from toolkit.features.compare.config import CompareConfig
+from toolkit.features.compare.job import Comparison
+from toolkit.features.compare.page import compare_page
+from toolkit.features.compare.record import compare_record, sweep_record
+from toolkit.features.compare.result import CompareResult
+from toolkit.features.compare.sweep import Sweep, SweepResult
+from toolkit.runs.harness import Plan, execute_child
 
 
 def comparison_plan(config: CompareConfig) -> Plan[CompareResult]:

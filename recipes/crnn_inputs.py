@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from recipes.launcher import caller_folder
-from recipes.options import locate_input
+from recipes.options.common import locate_input
 from recipes.places import scratch_folder
-from toolkit.errors import InputError
+from toolkit.core.errors import InputError
+from toolkit.runs.context import caller_folder
 
 
 def listed_paths(text: str | None, option: str, word: str = "") -> list[Path | None]:
@@ -23,7 +23,7 @@ def listed_paths(text: str | None, option: str, word: str = "") -> list[Path | N
 
 def labelled_paths(text: str | None, option: str) -> list[Path]:
     """Return the paths, each of which holds labels in a known format."""
-    from toolkit.ocr.labels import read_labels
+    from toolkit.features.crnn.labels import read_labels
 
     paths = list(filter(None, listed_paths(text, option)))
     for path in paths:
@@ -32,7 +32,7 @@ def labelled_paths(text: str | None, option: str) -> list[Path]:
 
 
 def stored_weights(name: str) -> Path:
-    from toolkit.tracking.crnn_models import fetch_weights
+    from toolkit.tracking.models import fetch_weights
     from toolkit.tracking.store import Store
 
     return fetch_weights(

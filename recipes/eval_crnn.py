@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from recipes import crnn_inputs, crnn_options
-from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
-from recipes.types import OrAuto
-from toolkit.errors import InputError
+from recipes import crnn_inputs
+from recipes.options import crnn as crnn_options
+from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.types import OrAuto
+from toolkit.core.errors import InputError
 
 
 @click.command("eval-crnn", cls=Recipe)
@@ -35,8 +36,8 @@ def eval_crnn(**options: Any) -> None:
     --check passes only if the CER is at most --max-cer.
     """
     from toolkit.backends.pool import default_threads
-    from toolkit.ocr.alphabet import read_alphabet
-    from toolkit.ocr.evaluation import EvalConfig, Evaluation
+    from toolkit.features.crnn.alphabet import read_alphabet
+    from toolkit.features.crnn.evaluation import EvalConfig, Evaluation
 
     run = RunOptions.pop(options)
     if not (data := crnn_inputs.labelled_paths(options["data"], "--data")):
@@ -53,9 +54,9 @@ def eval_crnn(**options: Any) -> None:
         crnn_inputs.stored_weights(options["model"]),
     )
 
-    from recipes.harness import Plan, execute
-    from toolkit.report import crnn_report
-    from toolkit.tracking.crnn_tracker import eval_record
+    from toolkit.features.crnn import report as crnn_report
+    from toolkit.features.crnn.record import eval_record
+    from toolkit.runs.harness import Plan, execute
 
     title = f"{config.model} on {', '.join(path.name for path in data)}"
     plan = Plan(

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from recipes.model_options import MODEL, batch_options, real_inputs
-from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.models import MODEL, batch_options, real_inputs
 
 
 @click.command(cls=Recipe)
@@ -31,7 +31,7 @@ def flops(**options: Any) -> None:
     --check passes only when no heavy operator went uncounted.
     """
     from toolkit.backends.pool import default_threads
-    from toolkit.flops.counting import Counting, FlopsConfig
+    from toolkit.features.flops.job import Counting, FlopsConfig
     from toolkit.parity.batches import batch_form
     from toolkit.parity.zoo import ZOO, resolve_model
 
@@ -53,9 +53,9 @@ def flops(**options: Any) -> None:
     )
 
     # Imported only now, so that a mistake in the options is told at once.
-    from recipes.harness import Plan, execute
-    from toolkit.report import flops_report
-    from toolkit.tracking.flops_record import flops_record
+    from toolkit.features.flops import report as flops_report
+    from toolkit.features.flops.record import flops_record
+    from toolkit.runs.harness import Plan, execute
 
     plan = Plan(
         default_name=flops_report.title(config),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from recipes.launcher import caller_folder
-from toolkit.errors import InputError
-from toolkit.files import can_write_in, nearest_existing, scratch
+from toolkit.core.errors import InputError
+from toolkit.core.files import can_write_in, nearest_existing, scratch
+from toolkit.runs.context import caller_folder
 
 
 def scratch_folder() -> Path:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from recipes.cloud_options import CloudRecipe, cloud_options
-from recipes.launcher import locate
-from recipes.options import RunOptions, locate_input, run_options, settle
+from recipes.options.common import RunOptions, locate_input, run_options, settle
+from recipes.options.sides import timing_options
 from recipes.places import output_file
-from recipes.side_options import timing_options
+from toolkit.runs.context import locate
 
 if TYPE_CHECKING:
-    from toolkit.pointcloud.config import CloudConfig
-    from toolkit.pointcloud.configs.sections import Section
+    from toolkit.features.pointcloud.config import CloudConfig
+    from toolkit.features.pointcloud.configs.sections import Section
 
 
 @click.command(cls=CloudRecipe)
@@ -27,7 +27,7 @@ def pointcloud(save_logits: str | None, save_input: str | None, **options: Any) 
     With no options, that is the ScanNet base model with seeded weights, on a generated room.
     --check passes if the logits are finite, and a binary model is faster than its float twin.
     """
-    from toolkit.pointcloud.inputs import prepare_inputs
+    from toolkit.features.pointcloud.inputs import prepare_inputs
 
     run = RunOptions.pop(options)
     saved = [
@@ -37,11 +37,11 @@ def pointcloud(save_logits: str | None, save_input: str | None, **options: Any) 
     config = _config(**options)
     prepared = prepare_inputs(config)
     # Imported only now, so that a mistake in the options is told at once.
-    from recipes.harness import Plan, execute
-    from toolkit.pointcloud.measuring import Measuring
-    from toolkit.report import cloud_text
-    from toolkit.report.cloud_page import INPUT_FILE, LOGITS_FILE, CloudViews
-    from toolkit.tracking.cloud_record import cloud_record
+    from toolkit.features.pointcloud import report as cloud_text
+    from toolkit.features.pointcloud.job import Measuring
+    from toolkit.features.pointcloud.page import INPUT_FILE, LOGITS_FILE, CloudViews
+    from toolkit.features.pointcloud.record import cloud_record
+    from toolkit.runs.harness import Plan, execute
 
     copies = {n: path for n, path in zip((LOGITS_FILE, INPUT_FILE), saved, strict=True) if path}
     views = CloudViews(config, prepared.batches[-1][0], list(copies))
@@ -62,11 +62,11 @@ def pointcloud(save_logits: str | None, save_input: str | None, **options: Any) 
 
 def _config(config_file: str | None, options: str | None, **others: Any) -> "CloudConfig":
     from toolkit.backends.pool import default_threads
-    from toolkit.files import readable
+    from toolkit.core.files import readable
+    from toolkit.features.pointcloud.config import CloudConfig, read_settings, settle_revision
+    from toolkit.features.pointcloud.configs.model import asks_for_binary, design_of
     from toolkit.measure.latency import Schedule
     from toolkit.measure.memory import choose_allocator
-    from toolkit.pointcloud.config import CloudConfig, read_settings, settle_revision
-    from toolkit.pointcloud.configs.model import asks_for_binary, design_of
 
     settings, notes = read_settings(config_file, options, locate_input)
     design, path = design_of(settings), config_file and locate_input(config_file).absolute()
@@ -91,7 +91,7 @@ def _config(config_file: str | None, options: str | None, **others: Any) -> "Clo
 
 
 def _input(name: str | None, scene: str, settings: "Section", config: Path | None) -> Path | None:
-    from toolkit.pointcloud.configs.data import has_validation_set, validation_scene
+    from toolkit.features.pointcloud.configs.data import has_validation_set, validation_scene
 
     if name is None and has_validation_set(settings):
         # Pointcept is run from its repository, so its paths start in a folder above the config.

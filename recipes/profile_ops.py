@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
-from recipes.side_options import side_options, timing_options
-from recipes.types import FiniteRange, Listed, OrAuto
-from toolkit.errors import InputError
+from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.sides import side_options, timing_options
+from recipes.options.types import FiniteRange, Listed, OrAuto
+from toolkit.core.errors import InputError
 
 _CASE_TIMEOUT_S = 20
 
 
 def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from toolkit.ops.catalogue import SUITES
+        from toolkit.features.ops.catalogue import SUITES
 
         lines = (
             f"{suite}: {', '.join(names)}" for suite, names in SUITES.items() if suite != "all"
@@ -76,13 +76,13 @@ def profile_ops(**options: Any) -> None:
 
     A crash or a hang is its case's result. --check passes only when every case is a `match`.
     """
+    from toolkit.backends.config import checked_pythons
     from toolkit.backends.pool import default_threads
     from toolkit.backends.registry import BACKENDS, ROLES
+    from toolkit.features.ops.catalogue import choose_operators
+    from toolkit.features.ops.config import OpsConfig
+    from toolkit.features.ops.spec_file import read_spec
     from toolkit.measure.memory import choose_allocator
-    from toolkit.measure.sides import checked_pythons
-    from toolkit.ops.catalogue import choose_operators
-    from toolkit.ops.config import OpsConfig
-    from toolkit.ops.spec_file import read_spec
 
     run = RunOptions.pop(options)
     names, suites, spec = (options.pop(name) for name in ("ops", "suite", "spec"))
@@ -110,10 +110,12 @@ def profile_ops(**options: Any) -> None:
     )
 
     # Imported only now, so that a mistake in the options is told at once.
-    from recipes.harness import Plan, execute
-    from toolkit.ops.profiling import Profiling
-    from toolkit.report import ops_page, ops_tables, ops_text
-    from toolkit.tracking.ops_record import ops_record
+    from toolkit.features.ops import page as ops_page
+    from toolkit.features.ops import report as ops_text
+    from toolkit.features.ops import tables as ops_tables
+    from toolkit.features.ops.job import Profiling
+    from toolkit.features.ops.record import ops_record
+    from toolkit.runs.harness import Plan, execute
 
     plan = Plan(
         default_name=ops_text.title(config),

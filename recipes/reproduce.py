@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from recipes.launcher import caller_folder
-from recipes.options import Recipe, RunOptions, output_options, setting
-from recipes.types import OrAuto
-from toolkit.errors import CheckFailed, InputError
+from recipes.options.common import Recipe, RunOptions, output_options, setting
+from recipes.options.types import OrAuto
+from toolkit.core.errors import CheckFailed, InputError
+from toolkit.runs.context import caller_folder
 
 
 @click.command(cls=Recipe)
@@ -38,12 +38,12 @@ def reproduce(run_id: str, **options: Any) -> None:
 
     The verdict is identical, close or diverged. The last exits 1, and with --check so does close.
     """
-    from recipes.harness import Plan, execute, open_child
-    from toolkit.report import rerun_report
-    from toolkit.rerun import containers, staging
-    from toolkit.rerun.explanation import Explanation
-    from toolkit.rerun.reproduction import ReproduceConfig, Reproduction
-    from toolkit.tracking.records import Record
+    from toolkit.core.records import Record
+    from toolkit.runs.harness import Plan, execute, open_child
+    from toolkit.runs.rerun import containers, staging
+    from toolkit.runs.rerun import report as rerun_report
+    from toolkit.runs.rerun.explanation import Explanation
+    from toolkit.runs.rerun.reproduction import ReproduceConfig, Reproduction
     from toolkit.tracking.store import Store
     from toolkit.tracking.stored import read_run
 

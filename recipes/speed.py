@@ -6,14 +6,14 @@ from typing import Any, get_args
 
 import click
 
-from recipes.launcher import caller_folder
-from recipes.model_options import MODEL
-from recipes.options import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.models import MODEL
+from recipes.options.sides import side_options, timing_options
+from recipes.options.types import FiniteRange, Listed, OrAuto, Shape
 from recipes.places import output_file
-from recipes.side_options import side_options, timing_options
-from recipes.types import FiniteRange, Listed, OrAuto, Shape
-from toolkit.defaults import RowKind
-from toolkit.errors import InputError
+from toolkit.core.defaults import RowKind
+from toolkit.core.errors import InputError
+from toolkit.runs.context import caller_folder
 
 _KINDS = get_args(RowKind)
 _LEAST_SPEED = 0.9
@@ -102,14 +102,14 @@ def speed(**options: Any) -> None:
 
     --check passes unless a row is marked `fail`.
     """
+    from toolkit.backends.config import checked_pythons
     from toolkit.backends.pool import default_threads
     from toolkit.backends.registry import BACKENDS, ROLES
+    from toolkit.features.speed.config import SpeedConfig
+    from toolkit.features.speed.images import pick_images
     from toolkit.measure.memory import choose_allocator
-    from toolkit.measure.sides import checked_pythons
     from toolkit.parity.name_map import read_name_map
     from toolkit.parity.zoo import resolve_model
-    from toolkit.speed.config import SpeedConfig
-    from toolkit.speed.images import pick_images
 
     run, copy = RunOptions.pop(options), options.pop("markdown")
     copy = copy and output_file(copy, "--markdown")
@@ -135,11 +135,11 @@ def speed(**options: Any) -> None:
     config = SpeedConfig(**options, time_budget_s=budget_s, timeout_s=timeout_s)
 
     # Imported only now, so that a mistake in the options is told at once.
-    from recipes.harness import Plan, execute
-    from toolkit.report import speed_report
-    from toolkit.speed.rows import with_baseline
-    from toolkit.speed.table import SpeedResult, SpeedTable
-    from toolkit.tracking.speed_record import speed_record
+    from toolkit.features.speed import report as speed_report
+    from toolkit.features.speed.job import SpeedResult, SpeedTable
+    from toolkit.features.speed.record import speed_record
+    from toolkit.features.speed.result import with_baseline
+    from toolkit.runs.harness import Plan, execute
     from toolkit.tracking.store import Store
     from toolkit.tracking.stored import read_run
 

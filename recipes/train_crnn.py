@@ -7,16 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recipes import crnn_options
 from recipes.crnn_inputs import labelled_paths, listed_paths
-from recipes.crnn_start import find_start, resume_option
-from recipes.options import Recipe, RunOptions, locate_input, run_options, settle, typed_settings
+from recipes.options import crnn as crnn_options
+from recipes.options.common import (
+    Recipe,
+    RunOptions,
+    locate_input,
+    run_options,
+    settle,
+    typed_settings,
+)
 from recipes.places import output_folder, scratch_folder
-from toolkit.errors import InputError
+from toolkit.core.errors import InputError
+from toolkit.features.crnn.start import find_start, resume_option
 from toolkit.provenance.handover import received
 
 if TYPE_CHECKING:
-    from toolkit.ocr.config import TrainConfig
+    from toolkit.features.crnn.config import TrainConfig
 
 
 @click.command("train-crnn", cls=Recipe)
@@ -30,7 +37,7 @@ def train_crnn(**options: Any) -> None:
     """
     run, name, resumes = RunOptions.pop(options), options.pop("register"), options["resume"]
     config = _config(options)
-    from toolkit.ocr.training import Training
+    from toolkit.features.crnn.job import Training
 
     if config.launch.rank:  # the first rank makes the run, and does the talking
         logging.getLogger("toolkit").setLevel(logging.WARNING)
@@ -38,11 +45,11 @@ def train_crnn(**options: Any) -> None:
         return
 
     # Imported only now, so that a mistake in the options is told at once.
-    from recipes.harness import Plan, current_run, execute
-    from toolkit.ocr.results import TrainResult
-    from toolkit.report import crnn_report
-    from toolkit.tracking.crnn_tracker import CrnnTracker, check_model_name
-    from toolkit.tracking.records import Record
+    from toolkit.core.records import Record
+    from toolkit.features.crnn import report as crnn_report
+    from toolkit.features.crnn.record import CrnnTracker, check_model_name
+    from toolkit.features.crnn.result import TrainResult
+    from toolkit.runs.harness import Plan, current_run, execute
 
     if name:
         check_model_name(name)
@@ -72,11 +79,11 @@ def train_crnn(**options: Any) -> None:
 
 def _config(options: dict[str, Any]) -> "TrainConfig":
     from toolkit.backends.pool import default_threads
-    from toolkit.ocr.alphabet import read_alphabet
-    from toolkit.ocr.config import TrainConfig
-    from toolkit.ocr.fonts import fonts_at, shipped_fonts, useful_fonts
-    from toolkit.ocr.launch import Launch
-    from toolkit.ocr.optimisation import Optimisation
+    from toolkit.features.crnn.alphabet import read_alphabet
+    from toolkit.features.crnn.config import TrainConfig
+    from toolkit.features.crnn.fonts import fonts_at, shipped_fonts, useful_fonts
+    from toolkit.features.crnn.launch import Launch
+    from toolkit.features.crnn.optimisation import Optimisation
 
     launch = Launch.resolve(
         *map(options.pop, ("world_size", "dist_backend", "dist_url", "local_rank"))

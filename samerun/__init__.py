@@ -3,8 +3,8 @@
 from samerun._compare import assert_match, compare
 from samerun._count import count_flops
 from toolkit import __version__
-from toolkit.compare.result import CompareResult
-from toolkit.errors import InputError, SamerunError
+from toolkit.core.errors import InputError, SamerunError
+from toolkit.features.compare.result import CompareResult
 from toolkit.measure.flops import Cost
 
 __all__ = [

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from toolkit.backends.worker.failures import Mistake
-from toolkit.backends.worker.flop_count import count_macs
-from toolkit.errors import InputError
+from toolkit.core.errors import InputError
 from toolkit.measure.flops import Cost, summarise_cost
+from toolkit.worker.failures import Mistake
+from toolkit.worker.flops.count import count_macs
 
 
 def count_flops(model: Any, /, *args: Any, **kwargs: Any) -> Cost:

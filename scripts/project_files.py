@@ -7,8 +7,8 @@ import click
 import yaml
 
 from recipes.cli import main as samerun
-from recipes.launcher import PID_VARIABLE
-from recipes.options import Recipe, Setting
+from recipes.options.common import Recipe, Setting
+from toolkit.runs.context import PID_VARIABLE
 
 ROOT = Path(__file__).resolve().parent.parent
 HEADER = "# Written by `make generate`. Do not edit.\n"

@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 from support import PTV3, ROOT, TINY, patched_python, ptv3_model
 
-from toolkit.ocr.fonts import shipped_fonts
-from toolkit.ocr.generator import Generator
-from toolkit.pointcloud.room import generate_room
+from toolkit.features.crnn.fonts import shipped_fonts
+from toolkit.features.crnn.generator import Generator
+from toolkit.features.pointcloud.room import generate_room
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 # What starts so, or holds such words, has a test of its own or cannot run on one machine.

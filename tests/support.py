@@ -17,7 +17,7 @@ import pytest
 
 from toolkit.backends.process import WorkerSpec
 from toolkit.backends.registry import BACKENDS
-from toolkit.files import scratch
+from toolkit.core.files import scratch
 from toolkit.parity.zoo import ModelSource
 from toolkit.tracking.store import Store
 

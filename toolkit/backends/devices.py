@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolkit.backends.pool import running
-from toolkit.backends.process import WorkerSpec
-from toolkit.errors import SamerunError, WorkerError
+from ..core.errors import SamerunError, WorkerError
+from .pool import running
+from .process import WorkerSpec
 
 
 @dataclass(frozen=True)

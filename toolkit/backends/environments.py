@@ -13,8 +13,8 @@ import filelock
 import platformdirs
 from uv import find_uv_bin
 
-from toolkit.backends.interpreters import find_python
-from toolkit.errors import SamerunError
+from ..core.errors import SamerunError
+from .interpreters import find_python
 
 log = logging.getLogger(__name__)
 

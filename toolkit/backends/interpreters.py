@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from toolkit.backends.registry import BACKENDS
-from toolkit.errors import InputError
+from ..core.errors import InputError
+from .registry import BACKENDS
 
-LEAST_VERSION = (3, 10)  # that worker code runs on
+MIN_VERSION = (3, 10)  # that worker code runs on
 _PROBE = """
 import sys
 sys.path = [entry for entry in sys.path if entry]  # a worker does not see the working folder
@@ -37,7 +37,7 @@ def check_python(name: str, locate: Callable[[str], Path], role: str, framework:
     if answer.returncode or len(words) < 2 or not (words[0] + words[1]).isdecimal():
         raise InputError(f"{option}: {python} is not a working Python 3.")
     major, minor, *found = words
-    if (int(major), int(minor)) < LEAST_VERSION:
+    if (int(major), int(minor)) < MIN_VERSION:
         raise InputError(f"{option}: {python} is Python {major}.{minor}. It must be 3.10 or newer.")
     if missing := [name for name in (framework, "numpy") if name not in found]:
         other = next((name for name in found if name != "numpy"), None)

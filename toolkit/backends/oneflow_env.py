@@ -3,8 +3,8 @@
 import platform
 from pathlib import Path
 
-from toolkit.backends.environments import Environment
-from toolkit.errors import SamerunError
+from ..core.errors import SamerunError
+from .environments import Environment
 
 PYTHON_VERSION = "3.10"
 PINS = Path(__file__).parent / "pins" / "oneflow.txt"

@@ -8,9 +8,9 @@ from typing import Any
 
 import psutil
 
-from toolkit.backends.process import Worker, WorkerSpec
-from toolkit.backends.registry import BACKENDS
-from toolkit.errors import InputError, WorkerError
+from ..core.errors import InputError, WorkerError
+from .process import Worker, WorkerSpec
+from .registry import BACKENDS
 
 _watchers: list[dict[str, dict[str, Any]]] = []
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolkit.backends.registry import Backend
-from toolkit.backends.worker import wire
-from toolkit.errors import InputError, WorkerError, WorkerExhausted
-from toolkit.interrupts import shielded
+from ..core.errors import InputError, WorkerError, WorkerExhausted
+from ..core.interrupts import shielded
+from ..worker import wire
+from .registry import Backend
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _POLL_S = 0.5

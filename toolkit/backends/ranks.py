@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import psutil
 
-from toolkit.backends.pool import collect, running
-from toolkit.backends.process import Worker, WorkerSpec
-from toolkit.files import scratch
+from ..core.files import scratch
+from .pool import collect, running
+from .process import Worker, WorkerSpec
 
 
 @contextmanager

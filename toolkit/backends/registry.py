@@ -26,7 +26,7 @@ class Backend:
 
 
 def _oneflow_python() -> Path:
-    from toolkit.backends.oneflow_env import ensure_python
+    from .oneflow_env import ensure_python
 
     return ensure_python()
 

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from toolkit.backends.pool import running
-from toolkit.backends.process import Worker
-from toolkit.backends.worker.wire import Inputs
-from toolkit.errors import SamerunError
+from ..backends.pool import running
+from ..backends.process import Worker
+from ..core.errors import SamerunError
+from ..worker.wire import Inputs
 
 # Counters differ by a few percent in whether they count normalisation and pooling. More than this
 # means that one misses or doubles a layer.
-MOST_DEVIATION = 0.05
+MAX_DEVIATION = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Count:
     flagged: bool = False
 
 
-def held_against(count: Count, our_macs: int | None, samples: int = 1) -> Count:
+def compared_with(count: Count, our_macs: int | None, samples: int = 1) -> Count:
     """Scale a count of one sample to a batch, and compare it with ours for that batch."""
     if count.macs is None:
         return count
     macs = samples * count.macs
     deviation = macs / our_macs - 1 if our_macs else None
-    flagged = deviation is not None and abs(deviation) > MOST_DEVIATION
+    flagged = deviation is not None and abs(deviation) > MAX_DEVIATION
     return replace(count, macs=macs, flops=2 * macs, deviation=deviation, flagged=flagged)
 
 

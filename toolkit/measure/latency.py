@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from toolkit.measure.ratios import CONFIDENCE, Ratio, estimate_ratio
-from toolkit.measure.speed import by_round
-from toolkit.measure.timing import Allocator, Sample, Sampler, Side, random_orders
+from .ratios import CONFIDENCE, Ratio, estimate_ratio
+from .speed import by_round
+from .timing import Allocator, Sample, Sampler, TimedSide, random_orders
 
-_MOST_RUNS = 1000  # within a budget
+_MAX_RUNS = 1000  # within a budget
 _WARM_UP_SHARE = 0.15  # of the budget, at most
 # Both sides share a heap and threads, so little is left of what makes two processes differ.
 _SHARED_PROCESS_SPREAD = 0.002
@@ -41,7 +41,7 @@ class Latency:
 
 
 def take_samples(
-    sides: Sequence[Side],
+    sides: Sequence[TimedSide],
     schedule: Schedule,
     allocator: Allocator,
     seed: int,
@@ -61,7 +61,7 @@ def take_samples(
         return
     if schedule.warmup == 0:  # then only a timed pair can tell how many will fit
         yield sampler.sample(reference_first=True)
-    pairs = min(_MOST_RUNS, int((deadline - clock()) / sampler.pair_s))
+    pairs = min(_MAX_RUNS, int((deadline - clock()) / sampler.pair_s))
     yield from sampler.samples(pairs, deadline - sampler.pair_s, rng)
 
 

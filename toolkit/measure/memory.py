@@ -3,9 +3,9 @@
 import platform
 from dataclasses import dataclass
 
-from toolkit.backends.process import Worker
-from toolkit.errors import InputError
-from toolkit.measure.timing import Allocator
+from ..backends.process import Worker
+from ..core.errors import InputError
+from .timing import Allocator
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ CONFIDENCE = 0.95
 SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive", "void"]
 
 _TRIM = 0.2  # from each end: the pairs in which a disturbance hit only one side
-_LEAST_VARIANCE = 1e-12  # a coarse clock can give equal times
+_MIN_VARIANCE = 1e-12  # a coarse clock can give equal times
 _GRID = 400
 
 
@@ -35,8 +35,8 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
 
     `spread` is how much the log ratio typically differs from one pair of processes to the next.
     """
-    belief = _belief(rounds, spread)
-    return belief.ratio() if belief else None
+    posterior = _posterior(rounds, spread)
+    return posterior.ratio() if posterior else None
 
 
 def judge_together(
@@ -47,12 +47,14 @@ def judge_together(
     `faster` and `slower` are given by Benjamini and Hochberg's rule (JRSS B 57, 1995), which
     keeps the expected share of false ones among them under 1 - CONFIDENCE.
     """
-    beliefs = [_belief(rounds, spread) for rounds in comparisons]
+    posteriors = [_posterior(rounds, spread) for rounds in comparisons]
     edge = math.log1p(margin)
-    doubts = [min(1.0, 2 * min(b.below(edge), 1 - b.below(-edge))) if b else 1.0 for b in beliefs]
+    doubts = [
+        min(1.0, 2 * min(b.below(edge), 1 - b.below(-edge))) if b else 1.0 for b in posteriors
+    ]
     judged: list[tuple[Ratio | None, SpeedVerdict]] = []
-    for belief, doubt in zip(beliefs, stats.false_discovery_control(doubts), strict=True):
-        ratio = belief.ratio() if belief else None
+    for posterior, doubt in zip(posteriors, stats.false_discovery_control(doubts), strict=True):
+        ratio = posterior.ratio() if posterior else None
         verdict = speed_verdict(ratio.interval, margin) if ratio else "inconclusive"
         is_chance = verdict in ("faster", "slower") and doubt > 1 - CONFIDENCE
         judged.append((ratio, "inconclusive" if is_chance else verdict))
@@ -60,7 +62,7 @@ def judge_together(
 
 
 @dataclass(frozen=True)
-class _Belief:
+class Posterior:
     """Where the mean log ratio lies: a mixture of normal distributions."""
 
     centres: np.ndarray
@@ -81,7 +83,7 @@ class _Belief:
         return Ratio(middle, (low, high))
 
 
-def _belief(rounds: Sequence[ArrayLike], spread: float) -> _Belief | None:
+def _posterior(rounds: Sequence[ArrayLike], spread: float) -> Posterior | None:
     fits = [_fit_round(times) for times in rounds if len(np.asarray(times)) > 1]
     if not fits:
         return None
@@ -90,7 +92,7 @@ def _belief(rounds: Sequence[ArrayLike], spread: float) -> _Belief | None:
     # The noise is itself estimated, so widen it as Student's t does.
     quantile = (1 + CONFIDENCE) / 2
     widening = stats.t.ppf(quantile, degrees) / stats.norm.ppf(quantile)
-    variances = widening**2 * max(squares.sum() / degrees, _LEAST_VARIANCE) / kept
+    variances = widening**2 * max(squares.sum() / degrees, _MIN_VARIANCE) / kept
     return _combine(means, variances, spread)
 
 
@@ -107,7 +109,7 @@ def _fit_round(times: ArrayLike) -> tuple[float, int, float]:
     return kept.mean(), len(kept), len(logs) * winsorised.var()
 
 
-def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> _Belief:
+def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> Posterior:
     """Estimate the mean of a random-effects model.
 
     A few rounds cannot tell how much processes differ, and one round cannot at all. So average
@@ -120,7 +122,7 @@ def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> _Belief
     misfits = (precisions * (means - centres[:, None]) ** 2).sum(axis=1)
     log_fits = (np.log(precisions).sum(axis=1) - np.log(totals) - misfits) / 2
     fits = np.exp(log_fits - log_fits.max())
-    return _Belief(centres, totals**-0.5, fits / fits.sum())
+    return Posterior(centres, totals**-0.5, fits / fits.sum())
 
 
 def speed_verdict(interval: tuple[float, float], margin: float) -> SpeedVerdict:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from toolkit.backends.registry import ROLES
-from toolkit.measure.ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_ratio, speed_verdict
-from toolkit.measure.timing import Allocator, Block, Sample
+from ..backends.registry import ROLES
+from .ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_ratio, speed_verdict
+from .timing import Allocator, Block, Sample
 
 # How much two processes of one program typically differ. Under the system allocator ResNet-18
 # showed 5% at 224 px and 19% at 64 px.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from toolkit.measure.timing import LEAST_PAIRS, Allocator, Sample, Sampler, Side
+from .timing import MIN_PAIRS, Allocator, Sample, Sampler, TimedSide
 
 ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
 _WARM_UP_PAIRS = 10  # as long as this many take is always allowed
@@ -16,7 +16,7 @@ class Untimeable(Exception):
 
 
 def time_suite(
-    open_round: Callable[[], AbstractContextManager[Callable[[int], Sequence[Side]]]],
+    open_round: Callable[[], AbstractContextManager[Callable[[int], Sequence[TimedSide]]]],
     count: int,
     budget_s: float,
     *,
@@ -29,31 +29,31 @@ def time_suite(
     """Share the budget among `count` items, and hand each sample to `record` with its item.
 
     A round yields a function that makes an item ready and returns its sides. The budget starts
-    once the first round is open. It is overrun only for one round of `LEAST_PAIRS` pairs each.
+    once the first round is open. It is overrun only for one round of `MIN_PAIRS` pairs each.
     """
     rng, items = random.Random(seed), list(range(count))
-    least_s = [0.0] * count  # of each item in a round, once that is known
+    min_s = [0.0] * count  # of each item in a round, once that is known
     calls: dict[int, list[int]] = {}  # so that only the first round must find a block's size
     deadline = start_up_s = 0.0
     for index in range(ROUNDS):
         rounds = ROUNDS - index
         if index:
             left_s = deadline - clock()
-            if not items or left_s < 2 * start_up_s + min(least_s[item] for item in items):
+            if not items or left_s < 2 * start_up_s + min(min_s[item] for item in items):
                 return
-            rounds = max(1, min(rounds, int(left_s / (start_up_s + sum(least_s)))))
+            rounds = max(1, min(rounds, int(left_s / (start_up_s + sum(min_s)))))
         opened = clock()
         with open_round() as stage:
             start_up_s = clock() - opened
             deadline = deadline or clock() + budget_s
             ends = clock() + (deadline - clock() - (rounds - 1) * start_up_s) / rounds
             rng.shuffle(items)  # so that a slow spell does not hit the same items each time
-            waiting_s = sum(least_s)
+            waiting_s = sum(min_s)
             for done, item in enumerate(list(items)):
                 started = clock()
-                share_s = least_s[item] + (ends - started - waiting_s) / (count - done)
-                waiting_s -= least_s[item]
-                if index and started + least_s[item] > deadline:
+                share_s = min_s[item] + (ends - started - waiting_s) / (count - done)
+                waiting_s -= min_s[item]
+                if index and started + min_s[item] > deadline:
                     continue  # the last round may be a part of one
                 try:
                     sampler = Sampler(stage(item), index, clock)
@@ -64,11 +64,11 @@ def time_suite(
                     sampler.warm_up(warm_s, blocks_s)
                     warm_pairs = 1 if sampler.pair_s > warm_s else 2  # when it is sized already
                     overhead_s = clock() - started
-                    least_s[item] = staging_s + (warm_pairs + LEAST_PAIRS) * sampler.pair_s
+                    min_s[item] = staging_s + (warm_pairs + MIN_PAIRS) * sampler.pair_s
                     pairs = int((share_s - overhead_s) / sampler.pair_s)
                     for sample in sampler.samples(pairs, started + share_s, rng):
                         record(item, sample)
                 except Untimeable:
                     items.remove(item)
-                    least_s[item] = 0.0
+                    min_s[item] = 0.0
             count = len(items)

@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal
 
-LEAST_PAIRS = 3  # fewer say next to nothing about the noise
-_MOST_ROUNDS = 10
+MIN_PAIRS = 3  # fewer say next to nothing about the noise
+_MAX_ROUNDS = 10
 _SAMPLING_PER_OVERHEAD = 1.7  # a fresh pair of processes is sampled long enough to repay its start
 BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
@@ -47,14 +47,14 @@ class Sample:
     candidate: Block
 
 
-Side = Callable[[int], Block]
+TimedSide = Callable[[int], Block]
 
 
 @dataclass(frozen=True)
 class Round:
     """A fresh reference and candidate, and how to make their allocators steady, if wanted."""
 
-    sides: Sequence[Side]
+    sides: Sequence[TimedSide]
     steady_allocator: Callable[[], None] | None = None
 
 
@@ -95,21 +95,21 @@ def time_pairs(
             for sample in sampler.samples(int(sampling_s / pair_s), deadline - pair_s, rng):
                 record(sample)
         index += 1
-        if clock() + overhead_s + LEAST_PAIRS * pair_s > deadline:
+        if clock() + overhead_s + MIN_PAIRS * pair_s > deadline:
             return
 
 
 def _plan_rounds(total_s: float, overhead_s: float, pair_s: float) -> int:
-    round_s = overhead_s + max(_SAMPLING_PER_OVERHEAD * overhead_s, LEAST_PAIRS * pair_s)
+    round_s = overhead_s + max(_SAMPLING_PER_OVERHEAD * overhead_s, MIN_PAIRS * pair_s)
     # One round cannot tell how processes differ, so a second is worth more than its cost in pairs.
-    two_fit = total_s / 2 >= overhead_s + 2 * LEAST_PAIRS * pair_s
-    return max(2 if two_fit else 1, min(round(total_s / round_s), _MOST_ROUNDS))
+    two_fit = total_s / 2 >= overhead_s + 2 * MIN_PAIRS * pair_s
+    return max(2 if two_fit else 1, min(round(total_s / round_s), _MAX_ROUNDS))
 
 
 class Sampler:
     """Runs pairs of blocks in one round, and knows what the cheapest pair has cost."""
 
-    def __init__(self, sides: Sequence[Side], index: int, clock: Callable[[], float]) -> None:
+    def __init__(self, sides: Sequence[TimedSide], index: int, clock: Callable[[], float]) -> None:
         self._sides, self._index, self._clock = sides, index, clock
         self.calls = [1, 1]  # in a block of each side
         self.allocator: Allocator = "system"
@@ -123,15 +123,15 @@ class Sampler:
         return Sample(self._index, self.allocator, reference_first, blocks[0], blocks[1])
 
     def samples(self, pairs: int, last_start: float, rng: random.Random) -> Iterator[Sample]:
-        """Take so many pairs, but none beyond `LEAST_PAIRS` once the clock is past `last_start`."""
-        for taken, first in enumerate(random_orders(max(LEAST_PAIRS, pairs), rng)):
-            if taken >= LEAST_PAIRS and self._clock() > last_start:
+        """Take so many pairs, but none beyond `MIN_PAIRS` once the clock is past `last_start`."""
+        for taken, first in enumerate(random_orders(max(MIN_PAIRS, pairs), rng)):
+            if taken >= MIN_PAIRS and self._clock() > last_start:
                 return
             yield self.sample(first)
 
-    def warm_up(self, most_s: float, blocks_s: Sequence[float]) -> None:
+    def warm_up(self, max_s: float, blocks_s: Sequence[float]) -> None:
         """Run until neither side is getting faster, and settle the calls in a block."""
-        deadline = self._clock() + most_s
+        deadline = self._clock() + max_s
         before, steady = [math.inf, math.inf], [False, False]
         while not all(steady):
             sample = self.sample(reference_first=True)

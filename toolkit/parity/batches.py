@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.backends.worker.wire import Array, Inputs, arrays_of, map_inputs
-from toolkit.errors import InputError
-from toolkit.parity.input_files import MOST_VALUES, RealInputs
+from ..core.errors import InputError
+from ..worker.wire import Array, Inputs, arrays_of, map_inputs
+from .input_files import MAX_VALUES, RealInputs
 
-MOST_DIMENSIONS = 5
+MAX_DIMENSIONS = 5
 
 
 class Stream(IntEnum):
@@ -40,11 +40,11 @@ def batch_form(
             raise InputError(f"The samples of --inputs have shape {own}. Leave --input-shape out.")
         return real.batch_size(size), own
     shape = shape or usual
-    if len(shape) > MOST_DIMENSIONS:
-        raise InputError(f"--input-shape may have at most {MOST_DIMENSIONS} dimensions.")
-    if (values := size * math.prod(shape)) > MOST_VALUES:
+    if len(shape) > MAX_DIMENSIONS:
+        raise InputError(f"--input-shape may have at most {MAX_DIMENSIONS} dimensions.")
+    if (values := size * math.prod(shape)) > MAX_VALUES:
         raise InputError(
-            f"One batch would hold {values:,} values, and the limit is {MOST_VALUES:,}. "
+            f"One batch would hold {values:,} values, and the limit is {MAX_VALUES:,}. "
             "Lower --batch-size or --input-shape."
         )
     return size, shape

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from toolkit.backends.pool import call_each
-from toolkit.backends.worker.wire import Tensors
-from toolkit.errors import WorkerError
-from toolkit.parity.batches import Batches, Stream
-from toolkit.parity.pair import Pair
-from toolkit.parity.replay import ROOT, Observation, replay
-from toolkit.parity.verdict import TOLERANCE, Fault, LayerError, Parity, amount_text, fault_text
+from ..backends.pool import call_each
+from ..core.errors import WorkerError
+from ..worker.wire import Tensors
+from .batches import Batches, Stream
+from .pair import Pair
+from .replay import ROOT, Observation, replay
+from .verdict import TOLERANCE, Fault, LayerError, Parity, amount_text, fault_text
 
 # Tighter than the model's, because later layers magnify a layer's error. Buffers are not
 # magnified, and OneFlow updates them with a float32 factor.

@@ -3,22 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
-from toolkit.backends.worker.wire import Inputs
-from toolkit.parity.batches import Stream
-from toolkit.parity.blame import LAYER_TOLERANCES
-from toolkit.parity.float64 import Float64Test
-from toolkit.parity.replay import replay
-from toolkit.parity.steps import Step
-from toolkit.parity.tensors import Gap, group_errors, output_gaps
-from toolkit.parity.verdict import Check, summarise
+from ..worker.wire import Inputs
+from .batches import Stream
+from .blame import LAYER_TOLERANCES
+from .float64 import Float64Test
+from .replay import replay
+from .steps import Step
+from .tensors import Gap, group_errors, output_gaps
+from .verdict import Check, summarise
 
 _JITTER = 2.0**-23  # one step between neighbouring float32 numbers
 # Sound kernels that sum in another order differ by several times the noise of one of them.
 _HEADROOM = 30
-_LEAST_TOLERANCE = 1e-4
+_MIN_TOLERANCE = 1e-4
 # One value that rounds to the other side of a ReLU's corner moves a gradient of ResNet-18 by 6%,
 # and it comes by chance, so the noise may not show it. The layers' gradients are the sharp test.
-_LEAST_GRADIENT_TOLERANCE = 0.5
+_MIN_GRADIENT_TOLERANCE = 0.5
 # An update is the difference of two weights that are a thousand times larger.
 _UPDATE_TOLERANCE = 1e-2
 
@@ -70,6 +70,6 @@ class Float32Test(Float64Test):
 
 
 def _within(noise: float, quantity: str, step: int, gaps: dict[str, Gap]) -> Check:
-    least = _LEAST_GRADIENT_TOLERANCE if quantity == "gradients" else _LEAST_TOLERANCE
+    least = _MIN_GRADIENT_TOLERANCE if quantity == "gradients" else _MIN_TOLERANCE
     tolerance = max(_HEADROOM * noise, least)
     return replace(summarise(quantity, step, gaps, tolerance), rounding_noise=noise)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.backends.worker.wire import Array, Inputs, arrays_of, map_inputs
-from toolkit.parity.batches import Batches, Stream, generator
-from toolkit.parity.pair import Pair
-from toolkit.parity.steps import Step
-from toolkit.parity.tensors import Gap, Output, group_errors, joint_gap, measure_gap, output_gaps
-from toolkit.parity.verdict import TOLERANCE, Check, Parity, Rule, find_faults, judge, summarise
+from ..worker.wire import Array, Inputs, arrays_of, map_inputs
+from .batches import Batches, Stream, generator
+from .pair import Pair
+from .steps import Step
+from .tensors import Gap, Output, group_errors, joint_gap, measure_gap, output_gaps
+from .verdict import TOLERANCE, Check, Parity, Rule, find_faults, judge, summarise
 
 # Far above float64's rounding, and too small to carry a value across a ReLU's corner.
 _JITTER = 1e-12

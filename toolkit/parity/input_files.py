@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from toolkit.array_files import read_arrays
-from toolkit.backends.worker.wire import Array, Tensors
-from toolkit.errors import InputError
-from toolkit.files import readable
+from ..core.array_files import read_arrays
+from ..core.errors import InputError
+from ..core.files import readable
+from ..worker.wire import Array, Tensors
 
-MOST_VALUES = 1 << 28  # 2 GB in float64
+MAX_VALUES = 1 << 28  # 2 GB in float64
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def inputs_of(arrays: Mapping[str, Array], files: tuple[Path, ...] = ()) -> Real
     source = ", ".join(map(str, files)) or "The inputs"
     if not any(array.ndim for array in arrays.values()):
         raise InputError(f"{source}: there is no array with a first axis to serve as the batch.")
-    if (values := sum(array.size for array in arrays.values())) > MOST_VALUES:
-        raise InputError(f"{source}: {values:,} values, and the limit is {MOST_VALUES:,}.")
+    if (values := sum(array.size for array in arrays.values())) > MAX_VALUES:
+        raise InputError(f"{source}: {values:,} values, and the limit is {MAX_VALUES:,}.")
     converted = {name: _usable(array, f"{source}: {name}") for name, array in arrays.items()}
     return RealInputs(files, converted)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from toolkit.errors import InputError
-from toolkit.yaml_file import compose, flat_entries
+from ..core.errors import InputError
+from ..core.yaml_file import compose, flat_entries
 
-MOST_BYTES = 1024 * 1024
-MOST_PATTERNS = 200  # each is tried at each part of each name
+MAX_BYTES = 1024 * 1024
+MAX_PATTERNS = 200  # each is tried at each part of each name
 _LISTS = ("only_in_reference", "only_in_candidate", "transposed")
 
 
@@ -95,7 +95,7 @@ def _match(rule: str, parts: Sequence[str], at: int) -> list[str] | None:
 
 
 def read_name_map(path: Path) -> NameMap:
-    root = compose(path, "--name-map", MOST_BYTES)
+    root = compose(path, "--name-map", MAX_BYTES)
     return _checked(flat_entries(path, root, "reference.name: candidate.name") if root else [])
 
 
@@ -119,8 +119,8 @@ def _checked(entries: Iterable[tuple[str, str, list[str]]]) -> NameMap:
         if any(part.count("*") > 1 for name in (left, *names) for part in _parts(name)):
             raise InputError(f"{place}: a part of a name may hold one `*`.")
         patterns += len(names) if keyword in _LISTS else _is_pattern(left)
-        if patterns > MOST_PATTERNS:
-            raise InputError(f"{place}: the limit is {MOST_PATTERNS} patterns and listed names.")
+        if patterns > MAX_PATTERNS:
+            raise InputError(f"{place}: the limit is {MAX_PATTERNS} patterns and listed names.")
         if keyword in _LISTS:
             if not all(names):
                 raise InputError(f"{place}: {key} holds an empty name.")

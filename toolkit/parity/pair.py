@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from toolkit.backends.pool import call_each, collect
-from toolkit.backends.process import Worker
-from toolkit.backends.worker.wire import Tensors
-from toolkit.errors import InputError
-from toolkit.parity.batches import Batches, Stream
-from toolkit.parity.pairing import Layout, pair_names
-from toolkit.parity.tensors import Gap, measure_gap
-from toolkit.parity.zoo import ModelSource, names_between
+from ..backends.pool import call_each, collect
+from ..backends.process import Worker
+from ..core.errors import InputError
+from ..worker.wire import Tensors
+from .batches import Batches, Stream
+from .pairing import Layout, pair_names
+from .tensors import Gap, measure_gap
+from .zoo import ModelSource, names_between
 
 _CHUNK_VALUES = 1 << 22  # 32 MB of float64 at a time, unless one tensor is larger
 
@@ -27,7 +27,7 @@ class Task:
     def fitted(self, models: Sequence[ModelSource]) -> list[ModelSource]:
         """Where one side of a classifier returns more, only the class scores count."""
         are_alike = self.outputs[0] == self.outputs[1]
-        return [model if are_alike else replace(model, most_outputs=1) for model in models]
+        return [model if are_alike else replace(model, max_outputs=1) for model in models]
 
     @property
     def loss(self) -> str:

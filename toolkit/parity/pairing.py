@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
 
-from toolkit.errors import InputError, suggest
-from toolkit.parity.name_map import NameMap, covers
+from ..core.errors import InputError, suggest
+from .name_map import NameMap, covers
 
 _SHOWN = 25  # of each kind
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from toolkit.parity.batches import Batches
-from toolkit.parity.pair import Pair
-from toolkit.parity.steps import Step
-from toolkit.parity.tensors import Output, joint_gap
+from .batches import Batches
+from .pair import Pair
+from .steps import Step
+from .tensors import Output, joint_gap
 
 # Sound kernels that sum in another order differ by a few times. Half precision costs a thousand.
 _FINDING_FACTOR = 30

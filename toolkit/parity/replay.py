@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.backends.pool import call_each, collect
-from toolkit.backends.worker.wire import Array, Inputs, Tensors
-from toolkit.parity.pair import Pair
-from toolkit.parity.pairing import same_order
-from toolkit.parity.tensors import Gap, group_errors, measure_gap
+from ..backends.pool import call_each, collect
+from ..worker.wire import Array, Inputs, Tensors
+from .pair import Pair
+from .pairing import same_order
+from .tensors import Gap, group_errors, measure_gap
 
 ROOT = ""  # the dotted name of the model itself
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from toolkit.parity.tensors import joint_gap
+from .tensors import joint_gap
 
 
 @dataclass(frozen=True)

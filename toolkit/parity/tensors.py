@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from toolkit.backends.worker.wire import Array
+from ..worker.wire import Array
 
 # A tensor that is zero in exact arithmetic, such as the gradient of a bias before BatchNorm, holds
 # only rounding noise. Its errors are taken relative to this share of its group's median scale.

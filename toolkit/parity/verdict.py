@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from toolkit.parity.steps import Step
-from toolkit.parity.tensors import Gap, group_errors
+from .steps import Step
+from .tensors import Gap, group_errors
 
 # Clean zoo models stay under 1e-6, and the subtlest real faults show at 1e-4.
 TOLERANCE = 1e-5
 # An output must move by this many tolerances between two batches, or it could not show a fault.
-_LEAST_SENSITIVITY = 10
+_MIN_SENSITIVITY = 10
 # Under the float32 rule, a tolerance wider than this would let plain faults through.
 _WIDEST_TOLERANCE = 0.1
 
@@ -167,7 +167,7 @@ def judge(
             f"the model magnifies float32's rounding to a tolerance of {widest.tolerance:.1e}, "
             "which would hide a fault. Raise --batch-size or --input-shape"
         )
-    if not sensitivity >= _LEAST_SENSITIVITY * checks[0].tolerance:
+    if not sensitivity >= _MIN_SENSITIVITY * checks[0].tolerance:
         return "inconclusive", (
             f"the output all but ignores the input (two batches differ by {sensitivity:.1e}), "
             "so a fault could not show"

@@ -9,15 +9,15 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from toolkit.backends.pool import own_torch, running
-from toolkit.backends.process import WorkerSpec
-from toolkit.backends.worker.checkpoints import unwrapped
-from toolkit.backends.worker.wire import Array, Tensors
-from toolkit.errors import InputError, SamerunError
-from toolkit.files import replacing
-from toolkit.parity.batches import Batches, Stream, generator
-from toolkit.parity.pair import Pair
-from toolkit.parity.pairing import Layout, key_differences
+from ..backends.pool import own_torch, running
+from ..backends.process import WorkerSpec
+from ..core.errors import InputError, SamerunError
+from ..core.files import replacing
+from ..worker.checkpoints import unwrapped
+from ..worker.wire import Array, Tensors
+from .batches import Batches, Stream, generator
+from .pair import Pair
+from .pairing import Layout, key_differences
 
 CHECKPOINT_VERSION = 1
 _CALIBRATION_SAMPLES = 8  # the variance of two samples can be near 0, and blow the output up

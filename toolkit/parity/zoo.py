@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from toolkit.errors import InputError, suggest
-from toolkit.files import readable
-from toolkit.parity.name_map import NameMap, name_map_of
+from ..core.errors import InputError, suggest
+from ..core.files import readable
+from .name_map import NameMap, name_map_of
 
 _DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 ZOO: dict[str, dict[str, Any]] = _DATA["pairs"]
@@ -27,7 +27,7 @@ class ModelSource:
     input_shape: tuple[int, ...] = DEFAULT_INPUT_SHAPE
     # Of a candidate: how the reference's names lead to its own.
     names: NameMap | None = field(default=None, compare=False)
-    most_outputs: int | None = field(default=None, repr=False)
+    max_outputs: int | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.path.name}:{self.function}" if self.path else self.function
@@ -42,7 +42,7 @@ class ModelSource:
             "function": self.function,
             "zoo_names": {"flowvision": self.zoo_entry.get("flowvision", self.function)},
             "arguments": self.arguments,
-            "most_outputs": self.most_outputs,
+            "max_outputs": self.max_outputs,
         }
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from toolkit.backends.worker.packages import installed_packages
-from toolkit.provenance import handover, machine, sources
-from toolkit.provenance.git import Checkout
-from toolkit.provenance.secrets import masked
-from toolkit.provenance.snapshot import LeftOut, Snapshot, take_snapshot
-from toolkit.provenance.user_files import UserFile, digest, kind_of
-from toolkit.repeats import Repeats
+from ..core.packages import installed_packages
+from ..core.repeats import Repeats
+from . import handover, machine, sources
+from .git import Checkout
+from .secrets import masked
+from .snapshot import LeftOut, Snapshot, take_snapshot
+from .user_files import UserFile, digest, kind_of
 
 PROVENANCE_FILE = "provenance.json"
 SOURCE_FILE = "source.zip"
@@ -22,7 +22,7 @@ PROVENANCE_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceTrees:
     folders: dict[str, str]  # where each tree of the snapshot was, by label
     git: dict[str, Checkout]
     masked: list[str]
@@ -42,7 +42,7 @@ class Provenance:
     executable: str
     packages: dict[str, str]
     files: dict[str, UserFile]  # by the name that an option gave
-    source: Source
+    source: SourceTrees
     repeats: Repeats
     workers: dict[str, dict[str, Any]] = field(default_factory=dict)  # known once they have run
     provenance_version: int = PROVENANCE_VERSION
@@ -82,7 +82,7 @@ def capture(
         executable=sys.executable,
         packages=installed_packages(),
         files=files,
-        source=Source(
+        source=SourceTrees(
             {tree.label: str(tree.folder) for tree in trees},
             {tree.label: tree.checkout for tree in trees if tree.checkout},
             snapshot.masked,

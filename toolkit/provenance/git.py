@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolkit.provenance.secrets import masked
+from .secrets import masked
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from toolkit.backends.devices import has_nvidia_driver
+from ..backends.devices import has_nvidia_driver
 
 IMAGE_VARIABLE = "SAMERUN_IMAGE_ID"  # set by `samerun image run`
 VARIABLES = (

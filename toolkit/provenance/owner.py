@@ -10,7 +10,7 @@ from typing import Self
 
 import psutil
 
-from toolkit.provenance.machine import host_name
+from .machine import host_name
 
 _SAME_START_S = 2
 

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from toolkit.errors import SamerunError
-from toolkit.provenance import secrets
-from toolkit.provenance.sources import MOST_FILE_BYTES, OWN, Tree
+from ..core.errors import SamerunError
+from . import secrets
+from .sources import MAX_FILE_BYTES, OWN, Tree
 
-MOST_BYTES = 4 * 1024 * 1024  # which takes half a second to check and compress
-MOST_FILES = 2000
-_MOST_LISTED = 200  # of the files left out for each reason
-_MOST_SETTINGS_BYTES = 64 * 1024  # a larger table or text is data
+MAX_BYTES = 4 * 1024 * 1024  # which takes half a second to check and compress
+MAX_FILES = 2000
+_MAX_LISTED = 200  # of the files left out for each reason
+_MAX_SETTINGS_BYTES = 64 * 1024  # a larger table or text is data
 
 _CODE = (".py", ".pyi", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".sh")
 _SETTINGS = (".cfg", ".ini", ".json", ".toml", ".yaml", ".yml")
@@ -51,8 +51,8 @@ def take_snapshot(trees: Sequence[Tree]) -> Snapshot:
     # What the run needs of every tree comes before the rest of any.
     entries.sort(key=lambda entry: entry[0].label != OWN and entry[1] not in entry[0].needed)
     for tree, name in entries:
-        key, room = f"{tree.label}/{name}", MOST_BYTES - size
-        content = _content(tree, name, room if len(snapshot.files) < MOST_FILES else 0)
+        key, room = f"{tree.label}/{name}", MAX_BYTES - size
+        content = _content(tree, name, room if len(snapshot.files) < MAX_FILES else 0)
         if isinstance(content, str):
             omitted.append((content, key))
             continue
@@ -62,7 +62,7 @@ def take_snapshot(trees: Sequence[Tree]) -> Snapshot:
         if safe != content:
             snapshot.masked.append(key)
     for reason, count in Counter(reason for reason, _ in omitted).items():
-        files = [key for why, key in omitted if why == reason][:_MOST_LISTED]
+        files = [key for why, key in omitted if why == reason][:_MAX_LISTED]
         snapshot.left_out.append(LeftOut(reason, count, files))
     return snapshot
 
@@ -79,7 +79,7 @@ def _content(tree: Tree, name: str, room: int) -> bytes | str:
         if not path.is_file() or (path.is_symlink() and not needed):
             return "a link, or deleted"
         size = path.stat().st_size
-        if size > (MOST_FILE_BYTES if needed or is_code else _MOST_SETTINGS_BYTES):
+        if size > (MAX_FILE_BYTES if needed or is_code else _MAX_SETTINGS_BYTES):
             return "too large a file"
         if size >= room:
             return "over the snapshot's limit"
@@ -104,7 +104,7 @@ def read_zip(path: Path) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-            if len(members) > MOST_FILES or sum(m.file_size for m in members) > 2 * MOST_BYTES:
+            if len(members) > MAX_FILES or sum(m.file_size for m in members) > 2 * MAX_BYTES:
                 raise SamerunError("The run's source.zip is larger than any that samerun writes.")
             return {inside(member.filename): archive.read(member) for member in members}
     except (zipfile.BadZipFile, zlib.error) as error:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import toolkit
-from toolkit.provenance import git
+
+from . import git
 
 OWN = "samerun"  # the label of samerun's own tree
-MOST_FILE_BYTES = 1024 * 1024
+MAX_FILE_BYTES = 1024 * 1024
 
 _OWN_PACKAGES = ("recipes", "samerun", "toolkit")
 # Stores and installed packages, whether git ignores them or not.
@@ -23,7 +24,7 @@ _NEVER_ENTERED = {
     "samerun-pending",
     "site-packages",
 }
-_MOST_WALKED = 5000
+_MAX_WALKED = 5000
 _IMPORT = re.compile(r"import\b[ \t]*(\([^)]{0,20000}\)|(?:[^\n;]*\\\n)*[^\n;]*)")
 _BEFORE_IMPORT = re.compile(r"(?:^|[:;])\s*(?:from\s*(\.*)\s*([\w.]*)\s*)?$")
 
@@ -106,7 +107,7 @@ def _walk(root: Path, start: Path, hidden: bool = False, deep: bool = True) -> l
     for place, folders, files in os.walk(start):
         folders[:] = sorted(name for name in folders if deep and name not in _NEVER_ENTERED)
         shown = sorted(name for name in files if hidden or not name.startswith("."))
-        names += [Path(place, name).relative_to(root).as_posix() for name in shown[:_MOST_WALKED]]
+        names += [Path(place, name).relative_to(root).as_posix() for name in shown[:_MAX_WALKED]]
     return names
 
 
@@ -139,7 +140,7 @@ def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
     """
     text = ""
     with suppress(OSError):  # the worker will say so
-        if file.stat().st_size <= MOST_FILE_BYTES:
+        if file.stat().st_size <= MAX_FILE_BYTES:
             text = file.read_text("utf-8-sig", "replace")
     for match in _IMPORT.finditer(text):
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]

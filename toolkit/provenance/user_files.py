@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["source", "input", "interpreter"]
+FileKind = Literal["source", "input", "interpreter"]
 
 _SOURCE = (".py", ".yaml", ".yml")
 
@@ -15,13 +15,13 @@ _SOURCE = (".py", ".yaml", ".yml")
 class UserFile:
     """Source is in the snapshot. Of an input, only the digest is kept."""
 
-    kind: Kind
+    kind: FileKind
     path: str
     sha256: str | None = None
     snapshot: str | None = None  # its name there
 
 
-def kind_of(path: Path) -> Kind:
+def kind_of(path: Path) -> FileKind:
     is_python = path.is_file() and path.name.startswith("python") and os.access(path, os.X_OK)
     if path.suffix.lower() in _SOURCE and path.is_file():
         return "source"

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from toolkit.measure.counts import MOST_DEVIATION, Count
-from toolkit.measure.flops import KindCost, ModuleCost, Uncounted
-from toolkit.report.terminal import Table
+from ..measure.counts import MAX_DEVIATION, Count
+from ..measure.flops import KindCost, ModuleCost, Uncounted
+from .terminal import Table
 
 
 def giga(count: int | None) -> str:
@@ -20,7 +20,7 @@ def counter_table(
     for count in counts:
         figures = [giga(count.flops), f"{count.params:,}"] if count.flops else ["failed", ""]
         off = "" if count.deviation is None else f"{count.deviation:+.1%}"
-        flag = f"over {MOST_DEVIATION:.0%} off: " * count.flagged
+        flag = f"over {MAX_DEVIATION:.0%} off: " * count.flagged
         rows.append([f"{count.counter} ({count.side})", *figures, flag + off])
     return [["counter", unit, "parameters", "against samerun"], *rows] if rows else []
 

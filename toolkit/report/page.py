@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from toolkit.outcome import Outcome
+from ..core.outcome import Outcome
 
 COLOURS = {"reference": "#0b63b6", "candidate": "#d9620b"}
 

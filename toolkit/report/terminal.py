@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from toolkit.measure.sides import SidesConfig
-from toolkit.outcome import Outcome
-from toolkit.parity.batches import Batches
-from toolkit.tracking.store import local_folder
+from ..backends.config import SidesConfig
+from ..core.outcome import Outcome
+from ..parity.batches import Batches
+from ..tracking.store import local_folder
 
 Table = list[list[str]]  # the first row is the heading
 

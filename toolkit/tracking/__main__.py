@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from toolkit.errors import SamerunError
-from toolkit.tracking.store import Store
+from ..core.errors import SamerunError
+from .store import Store
 
 try:
     Store.locate(Path.cwd()).create_if_new()

@@ -10,12 +10,12 @@ from typing import Any
 import psutil
 from mlflow import MlflowClient
 
-from toolkit.files import scratch_prefix
-from toolkit.provenance.owner import Owner
-from toolkit.tracking.records import Record
-from toolkit.tracking.result_file import RESULT_FILE
-from toolkit.tracking.runs import OWNER_TAG, Run
-from toolkit.tracking.store import Store
+from ..core.files import scratch_prefix
+from ..core.records import Record
+from ..core.result_file import RESULT_FILE
+from ..provenance.owner import Owner
+from .runs import OWNER_TAG, Run
+from .store import Store
 
 _NOTE = "KILLED: its process ended without closing it, so `samerun doctor` did."
 _WORTH_KEEPING = (RESULT_FILE, "checkpoints/last.safetensors")  # which the store never got

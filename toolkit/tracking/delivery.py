@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolkit.errors import InputError, SamerunError
-from toolkit.outcome import Status
-from toolkit.tracking.records import Record
-from toolkit.tracking.runs import Run
-from toolkit.tracking.store import Store
+from ..core.errors import InputError, SamerunError
+from ..core.outcome import Status
+from ..core.records import Record
+from .runs import Run
+from .store import Store
 
 PENDING_FOLDER = "samerun-pending"
-_PARCEL_FILE = "pending.json"
+_PENDING_FILE = "pending.json"
 _ARTIFACTS = "artifacts"
 _VERSION = 1
 
@@ -26,7 +26,7 @@ class NotDelivered(SamerunError):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PendingRun:
     """All that a run is still to be told, besides its artifacts."""
 
     run_id: str
@@ -37,27 +37,27 @@ class Parcel:
     pending_version: int = _VERSION
 
 
-def deliver(run: Run, parcel: Parcel, artifacts: Path, caller: Path) -> None:
-    """Send the parcel. If that fails, move it under the caller's folder and say how to send it."""
+def deliver(run: Run, pending: PendingRun, artifacts: Path, caller: Path) -> None:
+    """Send the pending. If that fails, move it under the caller's folder and say how to send it."""
     try:
-        _send(run, parcel, artifacts)
+        _send(run, pending, artifacts)
     except SamerunError as failure:
         with suppress(SamerunError):
             run.end("FAILED")
-        raise NotDelivered(f"{failure}\n{_keep(parcel, artifacts, caller)}") from failure
+        raise NotDelivered(f"{failure}\n{_keep(pending, artifacts, caller)}") from failure
 
 
 def upload(folder: Path, store: Store | None = None) -> Run:
-    """Send a kept parcel to its store, or to `store` if that has moved, then delete the folder."""
-    parcel = _read(folder / _PARCEL_FILE)
-    store = store or Store.named(parcel.store)
+    """Send a kept pending to its store, or to `store` if that has moved, then delete the folder."""
+    pending = _read(folder / _PENDING_FILE)
+    store = store or Store.named(pending.store)
     if store.is_new:
-        raise SamerunError(f"The store {store} of run {parcel.run_id} does not exist.")
+        raise SamerunError(f"The store {store} of run {pending.run_id} does not exist.")
     with store.reporting_failure():
-        run = Run(store, store.connect(), parcel.run_id)
-    _send(run, parcel, folder / _ARTIFACTS)
+        run = Run(store, store.connect(), pending.run_id)
+    _send(run, pending, folder / _ARTIFACTS)
     shutil.rmtree(folder / _ARTIFACTS)
-    (folder / _PARCEL_FILE).unlink()
+    (folder / _PENDING_FILE).unlink()
     with suppress(OSError):  # each stays if it holds anything else
         folder.rmdir()
         if folder.parent.name == PENDING_FOLDER:
@@ -67,24 +67,24 @@ def upload(folder: Path, store: Store | None = None) -> Run:
 
 def pending_in(folder: Path) -> list[Path]:
     """Return the kept runs: this folder itself, or those in it or in its samerun-pending."""
-    patterns = _PARCEL_FILE, f"*/{_PARCEL_FILE}", f"{PENDING_FOLDER}/*/{_PARCEL_FILE}"
+    patterns = _PENDING_FILE, f"*/{_PENDING_FILE}", f"{PENDING_FOLDER}/*/{_PENDING_FILE}"
     return sorted({file.parent for pattern in patterns for file in folder.glob(pattern)})
 
 
-def _send(run: Run, parcel: Parcel, artifacts: Path) -> None:
+def _send(run: Run, pending: PendingRun, artifacts: Path) -> None:
     """Each part may be sent twice: the time stamps repeat, so the store keeps one."""
     run.log_folder(artifacts)
-    run.log(parcel.record, parcel.ended_ms)
-    run.log_children(parcel.record.children, parcel.status, parcel.ended_ms)
-    run.end(parcel.status, parcel.ended_ms)
+    run.log(pending.record, pending.ended_ms)
+    run.log_children(pending.record.children, pending.status, pending.ended_ms)
+    run.end(pending.status, pending.ended_ms)
 
 
-def _keep(parcel: Parcel, artifacts: Path, caller: Path) -> str:
+def _keep(pending: PendingRun, artifacts: Path, caller: Path) -> str:
     for parent in (caller, artifacts.parent):
-        folder = parent / PENDING_FOLDER / parcel.run_id
+        folder = parent / PENDING_FOLDER / pending.run_id
         try:
             folder.mkdir(parents=True)
-            (folder / _PARCEL_FILE).write_text(json.dumps(asdict(parcel)))
+            (folder / _PENDING_FILE).write_text(json.dumps(asdict(pending)))
             try:
                 artifacts.rename(folder / _ARTIFACTS)
             except OSError:  # another disk. The original goes only once the copy is whole.
@@ -98,7 +98,7 @@ def _keep(parcel: Parcel, artifacts: Path, caller: Path) -> str:
     return f"What was measured is kept in {artifacts}."
 
 
-def _read(path: Path) -> Parcel:
+def _read(path: Path) -> PendingRun:
     def record(content: dict[str, Any]) -> Record:
         children = {name: record(child) for name, child in content["children"].items()}
         return Record(**{**content, "children": children})
@@ -107,6 +107,6 @@ def _read(path: Path) -> Parcel:
         content = json.loads(path.read_bytes())
         if content["pending_version"] > _VERSION:
             raise InputError(f"{path} was written by a newer samerun. Upload it with that.")
-        return Parcel(**{**content, "record": record(content["record"])})
+        return PendingRun(**{**content, "record": record(content["record"])})
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Its artifacts are beside it.") from error

@@ -14,16 +14,16 @@ from mlflow.entities import Experiment, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils import name_utils
 
-from toolkit import __version__
-from toolkit.errors import InputError, SamerunError
-from toolkit.files import can_write_in, replacing
-from toolkit.outcome import Status
-from toolkit.provenance.machine import user_name
-from toolkit.provenance.owner import Owner
-from toolkit.tracking.records import Record, as_markdown
-from toolkit.tracking.result_file import RESULT_FILE
-from toolkit.tracking.store import Store, local_folder
-from toolkit.tracking.ui_layout import lay_out
+from .. import __version__
+from ..core.errors import InputError, SamerunError
+from ..core.files import can_write_in, replacing
+from ..core.outcome import Status
+from ..core.records import Record, as_markdown
+from ..core.result_file import RESULT_FILE
+from ..provenance.machine import user_name
+from ..provenance.owner import Owner
+from .store import Store, local_folder
+from .ui_layout import lay_out
 
 OWNER_TAG = "samerun.process"
 

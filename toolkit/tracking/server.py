@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from toolkit.errors import InputError, SamerunError
-from toolkit.interrupts import shielded
-from toolkit.tracking.store import Store
+from ..core.errors import InputError, SamerunError
+from ..core.interrupts import shielded
+from .store import Store
 
 HOST = "127.0.0.1"
 

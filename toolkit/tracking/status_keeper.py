@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from toolkit.outcome import Status
-from toolkit.tracking.store import Store
+from ..core.outcome import Status
+from .store import Store
 
 _PATIENCE_S = 30
 _POLL_S = 0.02

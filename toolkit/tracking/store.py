@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlparse
 
 import filelock
 
-from toolkit.backends.worker.failures import one_line
-from toolkit.errors import SamerunError, is_disk_full, os_error_text
+from ..core.errors import SamerunError, is_disk_full, os_error_text
+from ..worker.failures import one_line
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -7,12 +7,12 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from toolkit.errors import InputError, SamerunError
-from toolkit.files import scratch
-from toolkit.provenance.capture import PROVENANCE_FILE, PROVENANCE_VERSION, SOURCE_FILE
-from toolkit.provenance.snapshot import read_zip
-from toolkit.tracking.result_file import RESULT_FILE, SCHEMA_VERSION
-from toolkit.tracking.store import Store, local_folder
+from ..core.errors import InputError, SamerunError
+from ..core.files import scratch
+from ..core.result_file import RESULT_FILE, SCHEMA_VERSION
+from ..provenance.capture import PROVENANCE_FILE, PROVENANCE_VERSION, SOURCE_FILE
+from ..provenance.snapshot import read_zip
+from .store import Store, local_folder
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 
-from toolkit.tracking.result_file import plain
+from ..core.result_file import plain
 
 Rows = Sequence[Mapping[str, object]]  # all with the same keys
 

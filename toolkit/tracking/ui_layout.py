@@ -7,8 +7,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 
-from toolkit.tracking.records import FINDING_TAG
-from toolkit.tracking.store import Store
+from ..core.records import FINDING_TAG
+from .store import Store
 
 _VIEW = "samerun"
 _VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"

@@ -1,0 +1,142 @@
+"""`pointcloud` end to end, on a small model."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from safetensors.torch import load_file
+from support import (
+    PTV3,
+    ROOT,
+    Stored,
+    finish,
+    key_paths,
+    parameters,
+    ptv3_model,
+    samerun,
+    start,
+    strict_json,
+    with_store,
+)
+
+from recipes.cli import main
+from toolkit.features.pointcloud.room import generate_room
+
+# As a trainer of early 2024 saves it: under DDP, with NumPy's numbers and a bound method.
+TRAINER = """
+import sys, numpy, torch, safetensors.torch
+class Scheduler:
+    def anneal(self): pass
+state = {"module." + k: v for k, v in safetensors.torch.load_file(sys.argv[1]).items()}
+scheduler = {"anneal_func": Scheduler().anneal}
+torch.save({"state_dict": state, "scheduler": scheduler, "best": numpy.float64(0.7)}, sys.argv[2])
+"""
+PINNED = set((ROOT / "tests/formats/pointcloud-v1.txt").read_text().split())
+
+
+@pytest.fixture(scope="module")
+def golden(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cloud") / "my 实验"
+    for name in ("_base_", "rooms"):
+        (folder / "configs" / name).mkdir(parents=True)
+    (folder / "configs/_base_/model.py").write_text(
+        f"model = {ptv3_model()!r}\nwandb_key = 'abcdefgh'"
+    )
+    (folder / "configs/rooms/tiny.py").write_text("_base_ = ['../_base_/model.py']\n")
+    weights = [PTV3 / "tiny_weights.safetensors", folder / "model_best.pth"]
+    subprocess.run([sys.executable, "-c", TRAINER, *weights], check=True)
+    done = samerun(
+        with_store(folder),
+        *("pointcloud", "--config-file", "configs/rooms/tiny.py", "--weight", "model_best.pth"),
+        *("--options", "model.backbone.enable_flash=True", "model.backbone.drop_path=0"),
+        *("--revision", "1.5.1", "--input", PTV3 / "tiny_case.npz", "--warmup", 1, "--runs", 4),
+        *("--save-logits", "out.npy", "--threads", 1, "--json", "--check"),
+    )
+    assert done.returncode == 0, done.stderr
+    return SimpleNamespace(folder=folder, result=strict_json(done.stdout))
+
+
+def test_a_pointcept_config_and_checkpoint_give_pointcepts_logits_and_flops(golden):
+    expected = np.load(PTV3 / "tiny_case.npz")["logits_v151_flash"]
+    assert np.load(golden.folder / "out.npy") == pytest.approx(expected, abs=1e-4)
+    result, (size,) = golden.result, golden.result["sizes"]
+    assert (result["flops"], result["params"]) == (22_407_416 + 5_532_416 + 13_532_192, 162_929)
+    assert sum(stage["flops"] for stage in size["stages"]) == result["flops"]
+    assert size["voxels_by_level"] == [473, 206, 64]
+    times = [1000 * sample["candidate"]["phases_s"]["forward"] for sample in size["samples"]]
+    assert (len(times), result["latency_ms"]["median"]) == (4, pytest.approx(np.median(times)))
+
+
+def test_the_run_has_the_config_the_checkpoints_hash_and_the_picture(golden):
+    store = Stored(golden.folder)
+    run = store.client.get_run(golden.result["run_id"])
+    digest = hashlib.sha256((golden.folder / "model_best.pth").read_bytes()).hexdigest()
+    assert run.data.params["resolved.weights_sha256"] == digest
+    assert run.data.params["resolved.revision"] == "v1.5.1"
+    assert run.data.metrics["latency_ms/median"] == golden.result["latency_ms"]["median"]
+    config = json.loads(store.artifact(run, "config.json").read_text())
+    assert (config["model"]["backbone"]["enable_flash"], config["wandb_key"]) == (True, "REDACTED")
+    assert store.artifact(run, "cloud.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_it_reproduces_without_its_config_files(golden):
+    shutil.rmtree(golden.folder / "configs")
+    done = samerun(golden.folder, "reproduce", golden.result["run_id"], "--json")
+    assert (done.returncode, strict_json(done.stdout)["verdict"]) == (0, "identical"), done.stderr
+
+
+def test_mlflow_run_measures_a_binary_checkpoint_on_the_validation_set_at_two_sizes(golden):
+    folder, scan = golden.folder, generate_room(900, 0.02, 0)
+    (folder / "data" / "val").mkdir(parents=True)
+    torch.save(scan.arrays, folder / "data" / "val" / "scene0.pth")
+    state = load_file(PTV3 / "tiny_weights.safetensors")
+    layer = "backbone.enc.enc0.block0.attn.qkv"
+    del state[f"{layer}.bias"]
+    torch.save(state | {f"{layer}.scale": torch.tensor(0.1)}, folder / "binary.pth")
+    (folder / "b.py").write_text(f"model = {ptv3_model()!r}\ndata = dict(val=dict(data_root='x'))")
+    options = {"config_file": "b.py", "options": "data.val.data_root=data weight=binary.pth"}
+    options |= {"num_points": "600,200", "runs": 3, "threads": 1, "save_input": "in.npz"}
+    arguments = ["run", ROOT, "-e", "pointcloud", "--env-manager", "local", *parameters(options)]
+    done = finish(start(folder, "mlflow", *arguments))
+    assert done.returncode == 0, done.stderr
+    store = Stored(folder)
+    result = store.result(store.parents()[-1])
+    assert [size["num_points"] for size in result["sizes"]] == [200, 600]
+    assert (result["bops"], result["binary"]["calibrated_layers"]) == (2 * 600 * 8 * 24, 0)
+    assert result["sizes"][1]["against_float"]["float_flops"] == result["flops"] + result["bops"]
+    assert result["binary"]["float_bytes"] - result["binary"]["packed_bytes"] == 192 * 4 - 24 - 4
+    assert [row["layer"] for row in result["binary"]["layer_alone"]] == [
+        "float",
+        "simulated",
+        "packed",
+    ]
+    saved = np.load(folder / "in.npz")
+    assert saved["feat"][:, 3:] == pytest.approx(scan.arrays["normal"][saved["index"]])
+    assert not PINNED - key_paths(result) - key_paths(golden.result)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (f"--weight {PTV3}/tiny_weights.safetensors", "--revision v1.5.1"),
+        ("--weight absent.pth", "Cannot read the checkpoint"),
+        ("--input absent.ply", "Cannot read"),
+        (f"--input {PTV3}/tiny_case.npz --num-points 9", "crops one cloud"),
+        (f"--input {PTV3}/tiny_case.npz --options model.backbone.in_channels=4", "has 6 channels"),
+        ("--options oops", "a.b=c"),
+        ("--options", "it is empty"),
+        ("--save-logits absent/a.npy", "--save-logits"),
+    ],
+)
+def test_a_mistake_is_told_before_a_run_is_made(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    done = CliRunner().invoke(main, ["pointcloud", *arguments.split()])
+    assert done.exit_code == 2 and message in done.stderr
+    assert not list(tmp_path.iterdir())

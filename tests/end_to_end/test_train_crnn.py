@@ -1,0 +1,217 @@
+"""Training, resuming, registering and serving a CRNN, with the real commands."""
+
+import base64
+import os
+import signal
+import subprocess
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import requests
+from support import (
+    ROOT,
+    Stored,
+    finish,
+    flags,
+    free_port,
+    key_paths,
+    on_loopback_only,
+    parameters,
+    patched_python,
+    read_until,
+    samerun,
+    start,
+    strict_json,
+    survivors,
+    with_store,
+)
+
+from toolkit.features.crnn.fonts import shipped_fonts
+from toolkit.features.crnn.generator import Generator
+
+FONT = shipped_fonts()[0]
+OPTIONS = {
+    "alphabet": "0123",
+    "fonts": FONT,
+    "lengths": "2,5",
+    "degradation": "none",
+    "samples": 640,
+    "val_samples": 50,
+    "batch_size": 8,
+    "epochs": 3,
+    "threads": 1,
+}
+SHORT = {**OPTIONS, "samples": 64, "epochs": 1, "register": "none"}
+
+
+def drawn(alphabet, length, index=0):
+    return Generator(alphabet, "horizontal", [str(FONT)], [], [length] * 2, "none", 99).sample(
+        index
+    )
+
+
+def result_of(done):
+    assert done.returncode == 0, done.stderr
+    return strict_json(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = with_store(tmp_path_factory.mktemp("crnn"))
+    given = parameters({**OPTIONS, "output_dir": "kept 字"})
+    done = finish(
+        start(folder, "mlflow", "run", ROOT, "-e", "train-crnn", "--env-manager", "local", *given)
+    )
+    assert done.returncode == 0, done.stderr
+    store = Stored(folder)
+    (run,) = store.parents()
+    return SimpleNamespace(folder=folder, store=store, run=run, result=store.result(run))
+
+
+def test_it_learns_logs_and_registers_the_first_champion(first):
+    result, client = first.result, first.store.client
+    assert set((ROOT / "tests/formats/train-crnn-v1.txt").read_text().split()) <= key_paths(result)
+    assert result["exact_match"] >= 0.9
+    champion = client.get_model_version_by_alias("crnn", "champion")
+    assert (champion.source, champion.run_id) == (result["model_uri"], result["run_id"])
+    steps = [metric.step for metric in client.get_metric_history(result["run_id"], "train/loss")]
+    assert sorted(steps) == list(range(20, 241, 20))
+    assert sum(result["epochs"][0]["weights"]["transcript.weight"]["counts"]) == 5 * 192
+    for name in (
+        "checkpoints/last.safetensors",
+        "checkpoints/best.safetensors",
+        "predictions.png",
+        "weights.png",
+    ):
+        assert first.store.artifact(first.run, name).stat().st_size
+
+
+def test_killed_and_resumed_it_ends_bit_identical_and_reproduces(first):
+    process = start(first.folder, "samerun", "train-crnn", *flags(OPTIONS), "--run-name=killed")
+    read_until(process.stderr, "Epoch 1 of 3")
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    finish(process)
+    assert not survivors(family)
+    (killed,) = [run for run in first.store.parents() if run.info.run_name == "killed"]
+
+    resumed = result_of(
+        samerun(first.folder, "train-crnn", "--resume", killed.info.run_id, "--json")
+    )
+    assert resumed["weights_sha256"] == first.result["weights_sha256"]
+    assert [e["loss"] for e in resumed["epochs"]] == [e["loss"] for e in first.result["epochs"]]
+    assert (resumed["registration"]["version"], resumed["registration"]["is_champion"]) == (
+        "2",
+        False,
+    )
+    again = result_of(samerun(first.folder, "reproduce", resumed["run_id"], "--json"))
+    assert again["verdict"] == "identical"
+    assert len(first.store.client.search_model_versions("name = 'crnn'")) == 2
+
+
+def test_init_epoch_goes_on_from_the_output_folder(first):
+    options = {
+        **OPTIONS,
+        "output_dir": "kept 字",
+        "init_epoch": 2,
+        "register": "none",
+        "workers": 0,
+    }
+    result = result_of(samerun(first.folder, "train-crnn", *flags(options), "--json"))
+    assert result["weights_sha256"] == first.result["weights_sha256"]
+
+
+def test_it_is_served_over_http_where_samerun_is_not_installed(first, tmp_path):
+    python = patched_python(tmp_path / "env", "") / "bin" / "python"
+    assert subprocess.run(
+        [python, "-c", "import toolkit"], cwd=tmp_path, capture_output=True
+    ).returncode
+    (python.parent / "uvicorn").write_text(f'#!/bin/sh\nexec "{python}" -m uvicorn "$@"\n')
+    (python.parent / "uvicorn").chmod(0o755)
+    port, texts, files = free_port(), [], []
+    for length, ending in ((2, "png"), (5, "jpg")):
+        image, text = drawn("0123", length)
+        image.save(tmp_path / f"line.{ending}")
+        texts.append(text), files.append((tmp_path / f"line.{ending}").read_bytes())
+
+    def post(*contents):
+        rows = [{"image": base64.b64encode(content).decode()} for content in contents]
+        url = f"http://127.0.0.1:{port}/invocations"
+        return requests.post(url, json={"dataframe_records": rows}, timeout=60)
+
+    command = [
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/crnn@champion",
+        "--env-manager",
+        "local",
+    ]
+    variables = {
+        "PATH": f"{python.parent}:/usr/bin:/bin",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{first.folder}/mlflow.db",
+    }
+    server = start(tmp_path, python, *command, "--host", "127.0.0.1", "--port", port, **variables)
+    try:
+        read_until(server.stderr, "Uvicorn running")
+        assert [row["text"] for row in post(*files).json()["predictions"]] == texts
+        broken = post(files[0], b"no image")
+        assert (broken.status_code, "Image 2 cannot be read" in broken.text) == (400, True)
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        finish(server)
+
+
+def test_fine_tuning_on_real_lines_extends_the_alphabet_and_wins_the_alias(first):
+    (data := first.folder / "my lines").mkdir()
+    rows = ["gone.png\t01", "0.png\t" + "0" * 50]
+    for index in range(200):
+        image, text = drawn("0123X", 4, index)
+        image.save(data / f"{index}.png")
+        rows.append(f"{index}.png\t{text}")
+    (data / "labels.txt").write_text("\r\n".join(rows))
+    options = {"weights": "models:/crnn@champion", "data": "my lines", "epochs": 4, "batch_size": 8}
+    result = result_of(samerun(first.folder, "train-crnn", *flags(options), "--json"))
+    assert result["design"]["alphabet"] == "0123X"
+    assert result["skipped_counts"] == {"unreadable image": 1, "too long to align": 1}
+    assert result["registration"]["is_champion"] and result["registration"]["holder_cer"] > 0.1
+
+    scored = result_of(samerun(first.folder, "eval-crnn", "--data=my lines", "--json"))
+    assert set((ROOT / "tests/formats/eval-crnn-v1.txt").read_text().split()) <= key_paths(scored)
+    assert (scored["samples"], scored["characters"], len(scored["skipped"])) == (201, 850, 1)
+    assert scored["worst"][0]["text"] == "0" * 50 and scored["exact_match"] > 0.8
+
+    done = samerun(first.folder, "ocr", "--model=models:/crnn/1", data / "labels.txt", "line.png")
+    assert (done.returncode, done.stdout, "is not an image" in done.stderr) == (2, "\n\n", True)
+    image, text = drawn("0123", 5)
+    image.save(first.folder / "line.png")
+    assert samerun(first.folder, "ocr", "line.png").stdout == f"{text}\n"
+
+
+def test_two_ranks_give_one_run_and_the_same_weights_however_they_are_started(first):
+    runs, options = len(first.store.runs()), flags({**SHORT, "workers": 0})
+    ours = result_of(samerun(first.folder, "train-crnn", *options, "--world-size=2", "--json"))
+    launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", "-m", "recipes", "train-crnn"]
+    theirs = result_of(on_loopback_only(first.folder, "torchrun", *launcher, *options, "--json"))
+    assert ours["weights_sha256"] == theirs["weights_sha256"] != ours["start_sha256"]
+    assert ours["epochs"][0]["step"] == 64 / (2 * 8)
+    assert len(first.store.runs()) == runs + 2
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        (["--optimizer=sgd", "--lr=1e38"], "is not finite at step"),
+        (["--sync-bn", "--world-size=2", "--device=cpu"], "--sync-bn needs CUDA"),
+    ],
+)
+def test_a_training_that_cannot_go_on_says_why(first, more, words):
+    done = samerun(first.folder, "train-crnn", *flags(SHORT), *more)
+    assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (
+        2,
+        True,
+        False,
+    ), done.stderr

@@ -1,0 +1,174 @@
+"""The engine on a simulated machine with its own clock, and the statistics on known data."""
+
+import math
+import random
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from toolkit.measure.ratios import estimate_ratio, speed_verdict
+from toolkit.measure.speed import PROCESS_SPREAD, summarise_speed
+from toolkit.measure.timing import MIN_PAIRS, Block, Round, time_pairs
+from toolkit.worker import stopwatch
+
+START_UP_S = 3
+
+
+class Machine:
+    """Sides are slow for three calls, and pay for page faults until the allocator is steady."""
+
+    def __init__(self, steps_s, load=lambda now: 1, fault_costs=(1, 1), start_up_s=START_UP_S):
+        self.steps_s, self.load, self.fault_costs = steps_s, load, fault_costs
+        self.now, self.start_up_s = 0.0, start_up_s
+
+    @contextmanager
+    def open_round(self):
+        self.now += self.start_up_s
+        cold, faults = [[9, 4, 2], [9, 4, 2]], list(self.fault_costs)
+
+        def side(index):
+            def run(calls):
+                step_s = self.steps_s[index] * self.load(self.now) * faults[index]
+                step_s *= cold[index].pop(0) if cold[index] else 1
+                self.now += calls * step_s
+                return Block(calls, {"all": step_s}, step_s, 0)
+
+            return run
+
+        def make_steady():
+            faults[:] = 1, 1
+
+        yield Round([side(0), side(1)], make_steady)
+
+    def time(self, budget_s):
+        samples = []
+        time_pairs(self.open_round, budget_s, 0, samples.append, clock=lambda: self.now)
+        return summarise_speed(samples, "steady", batch_size=4, margin=0.03)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "verdict"), [(1, "equivalent"), (1.1, "slower"), (0.9, "faster")]
+)
+def test_a_machine_that_slows_down_threefold_does_not_move_the_ratio(ratio, verdict):
+    speed = Machine([0.01, 0.01 * ratio], load=lambda now: 1 + now / 25).time(50)
+    assert (speed.verdict, speed.ratio) == (verdict, pytest.approx(ratio, rel=0.002))
+    assert speed.rounds > 1
+
+
+def test_cold_calls_and_page_faults_stay_out_of_the_verdict():
+    speed = Machine([0.02, 0.02], fault_costs=(1, 1.3)).time(50)
+    candidate = speed.sides["candidate"]
+    assert {sample.candidate.total_s for sample in speed.judged_samples} == {0.02}
+    assert (candidate.step_ms, candidate.samples_per_s) == (20, 200)
+    assert candidate.system_allocator_step_ms == pytest.approx(26)
+
+
+@given(st.floats(-4, -1), st.floats(0.2, 3), st.floats(20, 100))
+def test_the_budget_is_used_and_not_overrun(exponent, ratio, budget_s):
+    machine = Machine([10**exponent, ratio * 10**exponent])
+    machine.time(budget_s)
+    assert 0.6 * budget_s < machine.now - START_UP_S <= budget_s + 1e-6
+
+
+def test_processes_that_start_slowly_still_get_a_second_round_where_it_fits():
+    # A round's start and warm-up take about 20 s. One round alone cannot show a slowdown of 10%.
+    machine = Machine([0.2, 0.22], start_up_s=12)
+    speed = machine.time(50)
+    assert (speed.rounds, speed.verdict) == (2, "slower")
+    assert machine.now <= 12 + 50
+    assert Machine([0.2, 0.22], start_up_s=40).time(50).rounds == 1
+
+
+def test_a_budget_that_is_too_small_still_gives_an_interval():
+    speed = Machine([1, 4]).time(0.1)
+    assert (len(speed.judged_samples), speed.rounds) == (MIN_PAIRS, 1)
+    assert speed.interval[0] < 4 < speed.interval[1]
+
+
+def test_each_side_goes_first_equally_often_in_no_fixed_pattern():
+    samples = Machine([0.1, 0.1]).time(30).judged_samples
+    firsts = [sample.reference_first for sample in samples if sample.round == 0]
+    assert abs(2 * sum(firsts) - len(firsts)) <= 1
+    assert len(set(firsts[::2])) == 2
+
+
+def test_the_stopwatch_charges_pending_work_to_its_own_phase(monkeypatch):
+    now, pending = [0.0], [100.0]  # work left over from before the block
+
+    def synchronize():
+        now[0] += sum(pending)
+        pending.clear()
+
+    monkeypatch.setattr(stopwatch.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(stopwatch, "_wait_until_quiet", lambda: None)
+    phases = {"forward": lambda: pending.append(1), "backward": lambda: pending.append(2)}
+    assert stopwatch.time_block(phases, synchronize, 5)["phases_s"] == {"forward": 1, "backward": 2}
+
+
+@pytest.mark.parametrize(
+    ("interval", "verdict"),
+    [
+        ((1.031, 1.2), "slower"),
+        ((0.8, 0.97), "faster"),
+        ((0.971, 1.03), "equivalent"),
+        ((1.01, 1.2), "inconclusive"),
+        ((0.8, 1.3), "inconclusive"),
+        ((math.nan, math.nan), "inconclusive"),
+    ],
+)
+def test_verdicts(interval, verdict):
+    assert speed_verdict(interval, margin=0.03) == verdict
+
+
+def test_with_equal_processes_the_interval_is_scipys_for_a_trimmed_mean():
+    logs = np.random.default_rng(0).normal(0.2, 0.1, 200)
+    found = estimate_ratio([[(1, math.exp(value)) for value in logs]], spread=1e-9)
+    assert np.log(found.interval) == pytest.approx(stats.mstats.trimmed_mean_ci(logs), abs=1e-4)
+
+
+TIMES = st.floats(1e-3, 10)
+
+
+@given(st.lists(st.lists(st.tuples(TIMES, TIMES), min_size=3, max_size=9), min_size=1, max_size=4))
+def test_swapping_the_sides_inverts_the_ratio(rounds):
+    one = estimate_ratio(rounds, 0.01)
+    other = estimate_ratio([np.fliplr(pairs) for pairs in rounds], 0.01)
+    assert one.interval[0] < one.ratio < one.interval[1]
+    assert (1 / other.interval[1], 1 / other.interval[0]) == pytest.approx(one.interval, rel=1e-6)
+
+
+def test_one_pair_is_no_estimate():
+    assert estimate_ratio([[(1, 2)]], 0.01) is None
+
+
+@pytest.mark.parametrize(
+    ("allocator", "between_processes", "rounds", "pairs"),
+    [
+        ("steady", 0, 1, 3),
+        ("steady", 0.01, 3, 20),
+        ("steady", 0.1, 5, 20),  # ten times the prior
+        ("system", 0.19, 1, 20),
+        ("system", 0.19, 4, 10),
+    ],
+)
+def test_the_interval_holds_the_truth_despite_bursts_and_unequal_processes(
+    allocator, between_processes, rounds, pairs
+):
+    rng = random.Random(1)
+
+    def step():
+        return math.exp(rng.gauss(0, 0.02)) * (1.4 if rng.random() < 0.15 else 1)
+
+    def holds():
+        offsets = [math.exp(rng.gauss(0, between_processes)) for _ in range(rounds)]
+        data = [[(step(), offset * step()) for _ in range(pairs)] for offset in offsets]
+        low, high = estimate_ratio(data, PROCESS_SPREAD[allocator]).interval
+        return low <= 1 <= high
+
+    # Where processes differ by more than the prior expects, a few rounds cannot fully show it.
+    least = 0.93 if between_processes <= PROCESS_SPREAD[allocator] else 0.85
+    assert sum(holds() for _ in range(200)) >= least * 200

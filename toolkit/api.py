@@ -1,0 +1,129 @@
+"""`samerun.compare` and `samerun.assert_match`."""
+
+import inspect
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .core import defaults
+from .core.errors import InputError, WorkerError
+from .core.files import scratch
+from .features.compare.job import Comparison
+from .features.compare.request import resolve
+from .features.compare.result import CompareResult
+from .parity.input_files import RealInputs, inputs_of, read_inputs
+from .parity.name_map import NameMap, name_map_of, read_name_map
+from .parity.verdict import fault_text
+
+File = str | os.PathLike[str]
+Model = str | Callable[[], object]
+Backend = Literal["torch", "oneflow", "torch-compile", "oneflow-graph"]
+Inputs = File | NDArray[Any] | Sequence[NDArray[Any]] | Mapping[str, NDArray[Any]]
+Names = File | Mapping[str, str | Sequence[str]]
+
+
+def compare(
+    model: Model,
+    candidate_model: Model | None = None,
+    *,
+    reference: Backend = defaults.REFERENCE,
+    candidate: Backend = defaults.CANDIDATE,
+    reference_python: File | None = None,
+    candidate_python: File | None = None,
+    weights: File | None = None,
+    name_map: Names | None = None,
+    inputs: Inputs | None = None,
+    input_shape: Sequence[int] | None = None,
+    batch_size: int = defaults.BATCH_SIZE,
+    steps: int = defaults.STEPS,
+    time_budget: float = 0,
+    margin: float = defaults.MARGIN,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    threads: int | None = None,
+    seed: int = defaults.SEED,
+    timeout: float = defaults.TIMEOUT_S,
+) -> CompareResult:
+    """Do what `samerun compare` does, and return what its result.json would hold.
+
+    A model is a zoo name, "FILE.py:FUNC", or a function at the top level of a file. Each side
+    runs that file in a process of its own. Nothing is timed unless `time_budget` is given.
+    """
+    config = resolve(
+        model=_model_text(model),
+        candidate_model=None if candidate_model is None else _model_text(candidate_model),
+        reference=reference,
+        candidate=candidate,
+        reference_python=reference_python and os.fspath(reference_python),
+        candidate_python=candidate_python and os.fspath(candidate_python),
+        weights=None if weights is None else os.fspath(weights),
+        name_map=_names(name_map),
+        inputs=_inputs(inputs),
+        input_shape=None if input_shape is None else tuple(map(int, input_shape)),
+        batch_size=batch_size,
+        steps=steps,
+        time_budget_s=time_budget,
+        margin=margin,
+        allocator="auto",
+        device=device,
+        threads=threads,
+        seed=seed,
+        timeout_s=timeout,
+        locate=Path,
+    )
+    with scratch() as folder:
+        try:
+            return replace(Comparison(config, folder).run(), checkpoint=None)
+        except WorkerError as error:
+            if (logs := folder / "logs").exists():
+                kept = shutil.move(logs, tempfile.mkdtemp(prefix="samerun-logs-"))
+                error.add_note(f"What the workers printed is in {kept}.")
+            raise
+
+
+def assert_match(result: CompareResult) -> None:
+    """Raise AssertionError, with every fault and its cause, unless parity is `match`."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    parity = result.parity
+    if parity.verdict != "match":
+        reasons = [fault_text(fault) for fault in parity.faults] or [parity.reason]
+        raise AssertionError("\n  ".join([f"parity is {parity.verdict}:", *reasons]))
+
+
+def _model_text(model: Model) -> str:
+    if isinstance(model, str):
+        return model
+    name = getattr(model, "__qualname__", "")
+    module = sys.modules.get(getattr(model, "__module__", ""))
+    if module is None or not name.isidentifier() or getattr(module, name, None) is not model:
+        raise InputError(
+            f"Each side builds its model in another process, so a {type(model).__name__} from this "
+            "one cannot be used. Give a function without arguments at the top level of a .py file."
+        )
+    if not (file := getattr(module, "__file__", None)) or not inspect.getsourcefile(module):
+        raise InputError(f"{name} is not in a .py file. Move it into one, and import it.")
+    return f"{file}:{name}"
+
+
+def _names(name_map: Names | None) -> NameMap | None:
+    if name_map is None:
+        return None
+    return name_map_of(name_map) if isinstance(name_map, Mapping) else read_name_map(Path(name_map))
+
+
+def _inputs(inputs: Inputs | None) -> RealInputs | None:
+    if inputs is None:
+        return None
+    if isinstance(inputs, (str, os.PathLike)):
+        return read_inputs([Path(inputs)])
+    if isinstance(inputs, Mapping):
+        return inputs_of({name: np.asarray(array) for name, array in inputs.items()})
+    several = inputs if isinstance(inputs, Sequence) else [inputs]
+    return inputs_of({f"arr_{index}": np.asarray(array) for index, array in enumerate(several)})

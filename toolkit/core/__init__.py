@@ -1,0 +1,1 @@
+"""What everything else builds on: errors, jobs, records, files and arrays."""

@@ -1,0 +1,167 @@
+"""A comparison in words and tables, for the terminal, the run's description and the report."""
+
+from ...backends.registry import ROLES
+from ...measure.speed import Speed
+from ...parity.precision import Precision
+from ...parity.verdict import fault_text
+from ...report.cost_text import counter_table, uncounted_text
+from ...report.terminal import Table, batch_text, figure, ratio_text, table_lines
+from .config import CompareConfig
+from .result import CompareResult
+
+_MAX_FAULTS = 10
+
+
+def title(config: CompareConfig) -> str:
+    if config.model == config.candidate_model:
+        return f"{config.model}: {config.reference} vs {config.candidate}"
+    return f"{config.model} ({config.reference}) vs {config.candidate_model} ({config.candidate})"
+
+
+def complaint(result: CompareResult) -> str | None:
+    verdict = result.parity.verdict
+    return None if verdict == "match" else f"parity is {verdict}"
+
+
+def setup_text(config: CompareConfig, result: CompareResult) -> str:
+    weights = f", weights from {config.weights.name}" if config.weights else ""
+    loss = f", {result.loss} as the loss" if result.loss not in (None, "cross-entropy") else ""
+    device = f", {result.device.name} ({result.device.reason})" if result.device else ""
+    threads = f"{config.threads} thread{'s' * (config.threads > 1)}"
+    given = f"{batch_text(config.batches)}{weights}{loss}"
+    return f"{given}{device}, {threads}, dropout and stochastic depth off"
+
+
+def sides_lines(config: CompareConfig, result: CompareResult) -> list[str]:
+    """Name the versions, where the user chose an interpreter."""
+    if not (result.sides and (config.reference_python or config.candidate_python)):
+        return []
+    named = (f"{s.backend} {s.version} (Python {s.python})" for s in result.sides.values())
+    return [f"Sides      {' against '.join(named)}"]
+
+
+def speed_text(speed: Speed) -> str:
+    if speed.verdict == "void":
+        return "the sides do not compute the same thing"
+    if speed.ratio is None or speed.interval is None:
+        return "not measured"
+    low, high = speed.interval
+    return (
+        f"the candidate takes {speed.ratio:.2f}× the reference's time "
+        f"({speed.confidence:.0%} interval {low:.2f} to {high:.2f})"
+    )
+
+
+def precision_text(precision: Precision) -> str:
+    if not precision.steps:
+        return "not measured"
+    errors = (
+        f"float32 output is off float64 by {precision.reference_errors[0]:.1e} (reference) "
+        f"and {precision.candidate_errors[0]:.1e} (candidate)"
+    )
+    return f"{precision.finding}: {errors}" if precision.finding else errors
+
+
+def fault_lines(result: CompareResult) -> list[str]:
+    """Return the faults, unless the verdict's reason already gives the only one."""
+    lines = [fault_text(fault) for fault in result.parity.faults]
+    if len(lines) > _MAX_FAULTS:
+        lines[_MAX_FAULTS:] = [f"and {len(lines) - _MAX_FAULTS} more, listed in the report"]
+    return lines if len(lines) > 1 else []
+
+
+def notes(config: CompareConfig, result: CompareResult) -> list[str]:
+    """Return what a reader must know before trusting the verdicts."""
+    found = list(result.caveats)
+    if result.float64_error:
+        found.append(
+            "parity was judged in float32, which misses subtler faults, because a side cannot run "
+            f"in float64. {result.float64_error}"
+        )
+    found += [
+        f"{len(names)} tensors that only the {role} has, such as {names[0]}, were not compared"
+        for role, names in result.unpaired.items()
+        if names
+    ]
+    if result.cost and result.cost.uncounted:
+        found.append(f"the FLOPs leave out {uncounted_text(result.cost.uncounted)}")
+    found += [
+        f"the {role} took {side.compile_s:.1f} s to compile, which no step time includes"
+        for role, side in result.sides.items()
+        if side.compile_s is not None
+    ]
+    if obstacle := result.parity.location_error:
+        found.append(f"the search for faulty layers ended early, so there may be more. {obstacle}")
+    if idle := result.parity.without_gradient:
+        found.append(
+            f"{len(idle)} parameters, such as {idle[0]}, got no gradient on either side, "
+            "so their training was not tested"
+        )
+    speed = result.speed
+    if speed.verdict == "inconclusive" and speed.sides:
+        margin = f"{100 * config.margin:g}%"
+        found.append(
+            f"the interval crosses the margin of {margin}; a larger --time-budget narrows it"
+        )
+    return found
+
+
+def speed_table(result: CompareResult) -> Table:
+    speed = result.speed
+    if speed.ratio is None or speed.interval is None:
+        return []
+    sides = [speed.sides[role] for role in ROLES]
+    names = [result.sides[role].backend for role in ROLES]
+    rows = [
+        [
+            f"{speed.allocator} allocator",
+            *(ROLES if len(set(names)) == 1 else names),
+            "ratio (interval)",
+        ]
+    ]
+    for name, ratio in speed.phases.items():
+        rows.append(
+            [
+                f"{name} ms",
+                *(figure(s.phases_ms[name]) for s in sides),
+                ratio_text(ratio.ratio, ratio.interval),
+            ]
+        )
+    whole = ratio_text(speed.ratio, speed.interval)
+    rows.append(["step ms", *(figure(side.step_ms) for side in sides), whole])
+    rows.append(["samples/s", *(f"{side.samples_per_s:.2f}" for side in sides), ""])
+    rows.append(["busy cores", *(f"{side.busy_cores:.1f}" for side in sides), ""])
+    if speed.allocator == "steady":
+        plain = (f"~{figure(side.system_allocator_step_ms)}" for side in sides)
+        rows.append(["step ms, system allocator", *plain, ""])
+    if result.memory:
+        peaks = [result.memory[role] for role in ROLES]
+        rows.append(["peak RAM MB", *(_megabytes(p.peak_resident_bytes) for p in peaks), ""])
+        if result.device and result.device.name == "cuda":
+            rows.append(["peak GPU MB", *(_megabytes(p.peak_gpu_bytes) for p in peaks), ""])
+    return [row[:-1] for row in rows] if speed.verdict == "void" else rows
+
+
+def _megabytes(count: int | None) -> str:
+    return "unknown" if count is None else f"{count / 1e6:.0f}"
+
+
+def count_table(result: CompareResult) -> Table:
+    flops, params = (result.cost.flops, result.cost.params) if result.cost else (None, None)
+    return counter_table(flops, params, result.counts, "GFLOPs per sample")
+
+
+def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
+    lines = [
+        title(config),
+        f"Parity     {result.parity.verdict}: {result.parity.reason}",
+        f"Speed      {result.speed.verdict}: {speed_text(result.speed)}",
+        *(f"Fault      {line}" for line in fault_lines(result)),
+        f"Precision  {precision_text(result.precision)}",
+        *sides_lines(config, result),
+        f"Set-up     {setup_text(config, result)}",
+        *(f"Note       {note}" for note in notes(config, result)),
+    ]
+    for table in filter(None, (speed_table(result), count_table(result))):
+        lines += ["", *table_lines(table)]
+    return lines

@@ -1,0 +1,80 @@
+"""What a comparison found. Its fields are the keys of result.json: see docs/formats.md."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from ...backends.devices import DeviceChoice
+from ...core.repeats import Repeats
+from ...measure.counts import Count
+from ...measure.flops import Cost
+from ...measure.memory import Memory
+from ...measure.speed import Speed
+from ...parity.precision import Precision
+from ...parity.verdict import Parity
+
+
+@dataclass(frozen=True)
+class SideInfo:
+    backend: str
+    model: str
+    version: str
+    python: str
+    numpy: str
+    gpu: str | None
+    params: int
+    compile_s: float | None = None  # of a float32 training step, where the backend compiles
+
+
+@dataclass(frozen=True)
+class CompareResult:
+    """Any part may still be empty: a run that is stopped keeps what it had."""
+
+    device: DeviceChoice | None = None
+    sides: dict[str, SideInfo] = field(default_factory=dict)
+    checkpoint: str | None = None
+    parity: Parity = field(default_factory=Parity)
+    precision: Precision = field(default_factory=Precision)
+    counts: tuple[Count, ...] = ()
+    speed: Speed = field(default_factory=Speed)
+    memory: dict[str, Memory] = field(default_factory=dict)
+    loss: str | None = None
+    unpaired: dict[str, list[str]] = field(default_factory=dict)
+    float64_error: str | None = None  # why parity had to be judged in float32
+    caveats: tuple[str, ...] = ()
+    cost: Cost | None = None  # of one sample, by our own counter
+    cost_side: str | None = None
+    cost_error: str | None = None
+    start_sha256: str | None = None  # of the starting weights
+
+    repeats: ClassVar = Repeats(
+        context=(
+            "device",
+            "sides",
+            "checkpoint",
+            "memory",
+            "caveats",
+            "float64_error",
+            "cost_error",
+            "counts",
+            "parity.reason",
+            "parity.location_error",
+            "parity.faults.*.cause",
+        ),
+        rounding=(
+            "start_sha256",
+            "parity.checks",
+            "parity.layers",
+            "parity.largest_error",
+            "parity.tolerance",
+            "parity.faults.*.error",
+            *(
+                f"parity.steps.*.{name}"
+                for name in ("loss_difference", "output_largest", "output_mean", "output_relative")
+            ),
+            # Adam makes float32's rounding grow chaotically.
+            "precision.steps",
+            "precision.reference_errors",
+            "precision.candidate_errors",
+        ),
+        times=("speed",),
+    )

@@ -1,0 +1,199 @@
+"""A CRNN with its optimizer and its batches, driven some steps at a time. In a worker."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.utils.data import DataLoader
+
+from ...core.errors import InputError
+from ...worker.flops.count import count_macs
+from . import checkpoints
+from .checkpoints import Checkpoint
+from .feed import Feed
+from .generator import Generator
+from .optimisation import Optimisation
+from .real_lines import LineIndex
+from .samerun_crnn.lines import CROSS_PX, Design, Line
+from .samerun_crnn.networks import build_network
+from .samerun_crnn.reader import read_lines
+
+_LARGEST_GRADIENT = 5.0
+_HISTOGRAM_BINS = 32
+
+
+class CrnnWorker:
+    """What the host may ask for. `open` reads a checkpoint, and `build` makes the network."""
+
+    _design: Design
+    _network: nn.Module
+    _batches: Iterator[dict[str, Tensor]]
+
+    def __init__(self, adapter: Any) -> None:
+        self._device = torch.device(adapter.device)
+        self._opened: Checkpoint | None = None
+
+    def open(self, path: str, alphabet: str | None, direction: str | None) -> dict[str, Any]:
+        self._opened = checkpoints.read_checkpoint(Path(path), alphabet, direction)
+        return {"design": asdict(self._opened.design), "training": self._opened.training}
+
+    def build(self, design: dict[str, Any], seed: int) -> str:
+        """Return the digest of its weights."""
+        torch.manual_seed(seed)
+        self._design = Design(**design)
+        make = self._opened.network if self._opened else build_network
+        self._network = make(self._design).to(self._device)
+        return checkpoints.weights_digest(self._network)
+
+    def read(self, lines: list[Line]) -> list[tuple[str, float]]:
+        return read_lines(self._design, self._network, lines)
+
+    def count_macs(self, length_px: int) -> dict[str, Any]:
+        line = torch.zeros(1, 1, length_px, CROSS_PX, device=self._device)
+        return count_macs(self._network, (line,), {})
+
+    def prepare(
+        self,
+        feed: dict[str, Any],
+        optimisation: dict[str, Any],
+        first_epoch: int,
+        loaders: int,
+        amp: bool,
+        sync_bn: bool,
+    ) -> int:
+        """Get ready to train, from the opened checkpoint's state unless that is epoch 0."""
+        is_joined = distributed.is_initialized()
+        ranks = (distributed.get_rank(), distributed.get_world_size()) if is_joined else (0, 1)
+        parts: dict[str, Any] = {
+            "real": feed["real"] and LineIndex(feed["real"]),
+            "generator": feed["generator"] and Generator(**feed["generator"]),
+        }
+        self._feed = Feed(self._design, **(feed | parts), rank=ranks[0], world_size=ranks[1])
+        if sync_bn:
+            self._network = nn.SyncBatchNorm.convert_sync_batchnorm(self._network)  # type: ignore[no-untyped-call]
+        wrap = nn.parallel.DistributedDataParallel
+        self._runner = wrap(self._network) if is_joined else self._network
+        self._settings = Optimisation(**optimisation)
+        self._optimizer = _optimizer(self._network, self._settings)
+        # bfloat16 has float32's range, so only float16 needs its loss scaled.
+        on_old_gpu = self._device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
+        self._half = (torch.float16 if on_old_gpu else torch.bfloat16) if amp else None
+        self._scaler = torch.GradScaler(self._device.type, enabled=self._half == torch.float16)
+        if first_epoch and self._opened:
+            groups = self._optimizer.state_dict()["param_groups"]
+            self._optimizer.load_state_dict(
+                {"state": self._opened.optimizer, "param_groups": groups}
+            )
+            if scale := self._opened.training.get("scaler"):
+                self._scaler.load_state_dict(scale)
+        self._step = first_epoch * self._feed.steps_per_epoch
+        # One loader for all epochs, so that none starts with an empty queue.
+        numbers = range(first_epoch * self._feed.groups_per_epoch, len(self._feed))
+        loader: Any = DataLoader(self._feed, None, sampler=numbers, num_workers=loaders)  # type: ignore[arg-type]
+        self._batches = chain.from_iterable(iter(loader))
+        return self._feed.steps_per_epoch
+
+    def train(self, steps: int) -> dict[str, float]:
+        """Take some steps. Return figures that cover all ranks."""
+        self._runner.train()
+        started, waited_s, loss_sum, lines = time.perf_counter(), 0.0, 0.0, 0
+        for _ in range(steps):
+            asked = time.perf_counter()
+            batch = next(self._batches)
+            waited_s += time.perf_counter() - asked
+            loss_sum += self._learn(batch) * len(batch["lines"])
+            lines += len(batch["lines"])
+        totals = torch.tensor(
+            [loss_sum, lines, waited_s, 1], dtype=torch.float64, device=self._device
+        )
+        if distributed.is_initialized():
+            distributed.all_reduce(totals)
+        loss_sum, all_lines, waited_s, ranks = totals.tolist()
+        return {
+            "step": self._step,
+            "loss": loss_sum / all_lines,
+            "lr": self._optimizer.param_groups[0]["lr"],
+            "lines": int(all_lines),
+            "seconds": time.perf_counter() - started,
+            "waited_s": waited_s / ranks,
+        }
+
+    def digest(self) -> str:
+        """Return that of the weights, once it is clear that all ranks have the same."""
+        if distributed.is_initialized():
+            own = int(checkpoints.weights_digest(self._network, buffers=False)[:15], 16)
+            ends = torch.tensor([own, -own], device=self._device)
+            distributed.all_reduce(ends, distributed.ReduceOp.MAX)
+            if ends[0] != -ends[1]:
+                raise RuntimeError("the ranks' weights have parted")
+        return checkpoints.weights_digest(self._network)
+
+    def histograms(self) -> dict[str, dict[str, Any]]:
+        """Count each weight matrix's values in equal bins from -`limit` to `limit`."""
+        found = {}
+        for name, weights in self._network.named_parameters():
+            if weights.ndim > 1:
+                values = weights.detach().float().cpu()
+                limit = float(values.abs().max()) or 1.0
+                counts = values.histc(_HISTOGRAM_BINS, -limit, limit).int().tolist()
+                found[name] = {"limit": limit, "deviation": float(values.std()), "counts": counts}
+        return found
+
+    def save(self, path: str, training: dict[str, Any] | None) -> None:
+        """Without `training`, write the weights alone."""
+        state = self._optimizer.state_dict()["state"] if training else {}
+        noted = {**training, "scaler": self._scaler.state_dict()} if training else {}
+        checkpoint = Checkpoint(self._design, self._network.state_dict(), state, noted)
+        checkpoints.write_checkpoint(checkpoint, Path(path))
+
+    def _learn(self, batch: dict[str, Tensor]) -> float:
+        rate = self._settings.rate(self._step, self._feed.steps_per_epoch, self._feed.epochs)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        with torch.autocast(self._device.type, self._half, enabled=self._half is not None):
+            logits = self._runner(batch["lines"].to(self._device))
+        scores = logits.float().log_softmax(2).transpose(0, 1)  # (frames, B, classes)
+        frames = torch.full_like(batch["lengths"], len(scores))
+        loss = nn.functional.ctc_loss(
+            scores, batch["targets"].to(self._device), frames, batch["lengths"]
+        )
+        self._optimizer.zero_grad()
+        self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        self._scaler.unscale_(self._optimizer)
+        norm = nn.utils.clip_grad_norm_(self._network.parameters(), _LARGEST_GRADIENT)
+        # The scaler provokes overflows, and skips their steps.
+        if not (loss.isfinite() and (norm.isfinite() or self._scaler.is_enabled())):
+            raise InputError(self._why_not_finite(loss, logits, rate))
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self._step += 1
+        return float(loss.detach())
+
+    def _why_not_finite(self, loss: Tensor, logits: Tensor, rate: float) -> str:
+        """Labels cannot be the cause: each batch is long enough for all of its own."""
+        sizes = {
+            n: float(p.detach().abs().max().nan_to_num(float("inf")))
+            for n, p in self._network.named_parameters()
+        }
+        name = max(sizes, key=sizes.__getitem__)
+        what = "gradient" if loss.isfinite() else "loss"
+        where = "backward" if logits.isfinite().all() else "forward"
+        return (
+            f"The {what} is not finite at step {self._step + 1}: the {where} pass overflowed, with "
+            f"{name} at {sizes[name]:.3g} and a learning rate of {rate:.3g}. "
+            f"Lower --lr{', or turn --amp off' if self._half else ''}."
+        )
+
+
+def _optimizer(network: nn.Module, settings: Optimisation) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    if settings.momentum is None:
+        return torch.optim.Adadelta(network.parameters(), **shared)
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(network.parameters(), momentum=settings.momentum, **shared)
+    return torch.optim.AdamW(network.parameters(), betas=(settings.momentum, 0.99), **shared)

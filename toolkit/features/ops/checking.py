@@ -1,0 +1,113 @@
+"""Runs one case on both sides, and gives it its parity."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal
+
+from ...backends.registry import ROLES
+from .bench import Benches, Crash
+from .calls import Case
+from .findings import Finding, Seen, default_findings, findings_of
+from .scripts import call_text, script
+
+OpParity = Literal["match", "mismatch", "crash", "unsupported"]
+
+_NUMERIC = ("values", "gradient", "state")  # findings whose words differ from case to case
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    op: str
+    case: str
+    parity: OpParity
+    group: str  # ordinary or edge
+    suite: str
+    api: str  # the operator's path under the framework's module
+    call: str
+    findings: tuple[Finding, ...] = ()
+    note: str | None = None  # why it is unsupported, or how both sides refused it
+    reference_refused: bool = False
+    inherited: bool = False  # the operator's tiny case already shows the like of each finding
+    script: str | None = None
+    # Of each phase that both sides ran: the bytes that it must read and write.
+    traffic: dict[str, int] = field(default_factory=dict, repr=False)
+
+
+def check_operator(
+    sides: Benches, cases: Sequence[Case], seed: int, device: str
+) -> Iterator[tuple[Case, CaseResult]]:
+    """Check one operator's cases. If a side lacks it, the first says so for all."""
+    known: set[object] = set()
+    for index, case in enumerate(cases):
+        if (result := check_case(sides, case, seed, device)) is None:
+            continue
+        kinds: set[object] = {f.aspect if f.aspect in _NUMERIC else f for f in result.findings}
+        yield case, replace(result, inherited=bool(kinds) and kinds <= known)
+        known = known if index else kinds
+        if result.parity == "unsupported" and not index:
+            return
+
+
+def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult | None:
+    """Return None where there is nothing to compare: a side's defaults cannot be read."""
+    call = case.call
+    text = call.path if case.compares == "defaults" else call_text(call)
+    result = CaseResult(case.op, case.name, "match", case.group, case.suite, call.path, text)
+    seen: list[Seen] = []
+    try:
+        if case.compares == "defaults":
+            ours, theirs = (sides.ask(side, "defaults", path=call.path) for side in (0, 1))
+            if not ours.keys() & theirs.keys():
+                return None
+            found = default_findings(ours, theirs)
+        else:
+            for side, role in enumerate(ROLES):
+                seen.append(sides.ask(side, "observe", call=call.for_worker(), seed=seed))
+                if "absent" in seen[-1]:
+                    return replace(
+                        result, parity="unsupported", note=f"the {role} {seen[-1]['absent']}"
+                    )
+                if "refused" in seen[0]:  # a bad call is an edge, whoever wrote it
+                    result = replace(result, reference_refused=True, group="edge")
+            widened = cache(lambda: sides.ask(0, "observe", call=call.for_worker(True), seed=seed))
+            found = findings_of(case, seen[0], seen[1], widened)
+            result = _with_course(result, case, *seen)
+            if case.may_corrupt and ("refused" in seen[0]) != ("refused" in seen[1]):
+                sides.discard(int("refused" in seen[0]))
+    except Crash as crash:
+        found = [Finding("crash", str(crash))]
+    if not found:
+        return result
+    aspects = {finding.aspect for finding in found}
+    if (
+        "crash" in aspects
+        and seen
+        and any(g is not None for g in seen[0].get("gradients", {}).values())
+    ):
+        aspects.add("gradient")  # it may have happened in either pass
+    several = bool(seen and seen[0].get("several"))
+    return replace(
+        result,
+        parity="crash" if "crash" in aspects else "mismatch",
+        findings=tuple(found),
+        script=script(call, aspects, device, several),
+    )
+
+
+def _with_course(result: CaseResult, case: Case, ours: Seen, theirs: Seen) -> CaseResult:
+    """Note how far both sides got."""
+    if "refused" in ours and "refused" in theirs:
+        return replace(result, note=f"both refuse it: {ours['refused'][:160]}")
+    if "refused" in ours or "refused" in theirs or not case.is_timed:
+        return result
+    weights = [value for name, value in ours["state"].items() if not name.startswith("input")]
+    read = sum(array.nbytes for array in (*weights, *(o.array() for o in case.call.operands)))
+    written = sum(output["values"].nbytes for output in ours["outputs"] if "values" in output)
+    traffic = {"forward": read + written}
+    gradients = [
+        [g for g in side.get("gradients", {}).values() if g is not None] for side in (ours, theirs)
+    ]
+    if all(gradients):
+        traffic["backward"] = read + written + sum(g.nbytes for g in gradients[0])
+    return replace(result, traffic=traffic)

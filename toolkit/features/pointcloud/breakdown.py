@@ -1,0 +1,51 @@
+"""Adds the modules' times and operations up by stage and by kind."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from .result import Share
+
+_KINDS = {
+    "Linear": "linear",
+    "PackedLinear": "binary",
+    "Attention": "attention",
+    "RelativePositionBias": "attention",
+    "SparseConv": "sparse_conv",
+    "FirstSearch": "search",
+    "CoarserSearch": "search",
+}
+
+
+def break_down(
+    counted: Mapping[str, Any], seconds: Mapping[str, float]
+) -> tuple[tuple[Share, ...], tuple[Share, ...]]:
+    """Return the stages in the order in which they run, and the kinds."""
+    types = {name: class_name for name, class_name, _ in counted["modules"]}
+    macs: dict[str, int] = defaultdict(int)
+    for name, _, own in counted["macs"]:
+        macs[name] += own
+    stages: dict[str, list[str]] = defaultdict(list)
+    kinds: dict[str, list[str]] = {kind: [] for kind in (*_KINDS.values(), "other")}
+    for name in seconds:
+        kinds[_KINDS.get(types[name], "other")].append(name)
+        stages[_stage_of(name)].append(name)
+    stages["head"] = stages.pop("head")
+
+    def share(title: str, names: list[str]) -> Share:
+        bops = sum(2 * macs[name] for name in names if _KINDS.get(types[name]) == "binary")
+        flops = sum(2 * macs[name] for name in names) - bops
+        return Share(title, 1000 * sum(seconds[name] for name in names), flops, bops)
+
+    return (
+        tuple(share(*stage) for stage in stages.items()),
+        tuple(share(*kind) for kind in kinds.items() if kind[1]),
+    )
+
+
+def _stage_of(module: str) -> str:
+    """The moving of rows into z order and back goes with the head."""
+    match module.split("."):
+        case ["backbone", "enc" | "dec", stage, *_] | ["backbone", "embedding" as stage, *_]:
+            return stage
+    return "head"

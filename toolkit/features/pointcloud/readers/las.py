@@ -1,0 +1,32 @@
+"""LAS and LAZ, through laspy."""
+
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+from ....core.errors import InputError
+from ....worker.failures import one_line
+from ..cloud import Scan, check_count, cut_short
+from .fields import scan_of
+
+
+def read_las(path: Path) -> Scan:
+    try:
+        with laspy.open(path, read_evlrs=False) as reader:
+            header = reader.header
+            check_count(header.point_count, path)
+            room = max(0, path.stat().st_size - header.offset_to_point_data)
+            held = room // header.point_format.size
+            if held < header.point_count and not header.are_points_compressed:
+                raise cut_short(path, held, header.point_count)
+            points = reader.read_points(header.point_count)
+    except (InputError, OSError):
+        raise
+    except Exception as error:  # laspy and its decompressor have many kinds
+        raise InputError(f"{path} is cut short or damaged ({one_line(error)}).") from error
+    present = {"x", "y", "z", *header.point_format.dimension_names}
+    names = (
+        name for name in ("x", "y", "z", "red", "green", "blue", "intensity") if name in present
+    )
+    return scan_of(path, f"LAS {header.version}", {name: np.array(points[name]) for name in names})

@@ -1,0 +1,56 @@
+"""How a point-cloud measurement appears in MLflow."""
+
+from ...core.records import Record
+from .result import CloudResult, Measurement
+
+
+def cloud_record(threads: int, result: CloudResult) -> Record:
+    """With several sizes, the voxels are the step, so that the UI draws the scaling."""
+    record = Record(
+        params={
+            "resolved.revision": result.revision,
+            "resolved.threads": str(threads),
+            "resolved.weights_sha256": result.weights_sha256 or "seeded",
+        }
+    )
+    if result.device:
+        record.params["resolved.device"] = result.device.name
+    record.add("model/params_millions", result.params and result.params / 1e6)
+    for size in result.sizes:
+        for key, value in _figures(size).items():
+            record.add(key, value, size.num_points if result.sizes[1:] else 0)
+        if size.against_float:
+            record.tags["speed.verdict"] = size.against_float.verdict
+    if result.binary:
+        record.add("binary/packed_mb", result.binary.packed_bytes / 1e6)
+        for row in result.binary.layer_alone:
+            record.add(f"layer_alone_ms/{row.layer}", row.latency_ms.median)
+    return record
+
+
+def _figures(size: Measurement) -> dict[str, float | None]:
+    share = size.matmul_share
+    figures: dict[str, float | None] = {
+        "input/voxels": size.num_points,
+        "input/preprocess_ms": size.preprocess_ms,
+        "model/gflops": size.flops and size.flops / 1e9,
+        "throughput/points_per_s": size.points_per_s,
+        "throughput/gflops_per_s": size.gflops_per_s,
+        "throughput/matmul_percent": 100 * share.ratio if share else None,
+        **{f"ms_by_kind/{kind.name}": kind.time_ms for kind in size.kinds},
+        **{f"gflops_by_kind/{kind.name}": kind.flops / 1e9 for kind in size.kinds if kind.flops},
+    }
+    if latency := size.latency_ms:
+        names = ("mean", "deviation", "median", "p95")
+        figures |= {f"latency_ms/{name}": getattr(latency, name) for name in names}
+    if memory := size.memory:
+        figures["memory/peak_resident_mb"] = memory.peak_resident_bytes / 1e6
+        figures["memory/peak_gpu_mb"] = memory.peak_gpu_bytes and memory.peak_gpu_bytes / 1e6
+    if pair := size.against_float:
+        figures |= {
+            "binary/gbops": size.bops and size.bops / 1e9,
+            "binary/float_latency_ms": pair.float_latency_ms.median,
+            "binary/label_agreement_percent": 100 * pair.label_agreement,
+            "speed/ratio": pair.speed.ratio if pair.speed else None,
+        }
+    return figures

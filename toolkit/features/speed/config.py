@@ -1,0 +1,78 @@
+"""What `speed` is asked to do, and the rows that follow from it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...backends.config import SidesConfig
+from ...backends.registry import BACKENDS
+from ...core.defaults import RowKind
+from ...core.errors import InputError
+from ...measure.ratios import Ratio
+from ...parity.batches import batch_form
+from ...parity.zoo import ZOO, ModelSource
+
+LOADER_BATCH_SIZE = 16
+# Even at this size, OneFlow takes 6 s for a ResNet-50 step at batch 16 on two cores.
+CPU_SIDE_PX = 96
+
+
+@dataclass(frozen=True)
+class RowTask:
+    """One row to be timed. `processes` are DDP's ranks, or the loader's workers."""
+
+    name: str
+    kind: RowKind
+    batch_size: int
+    processes: int
+
+
+@dataclass(frozen=True)
+class SpeedConfig(SidesConfig):
+    model: ModelSource
+    candidate_model: ModelSource
+    batch_sizes: tuple[int, ...]
+    input_shape: tuple[int, ...] | None  # None fits the device
+    backward: bool
+    world_size: int
+    loader_workers: tuple[int, ...]
+    images: Path | None
+    least_speed: dict[str, float]  # by kind
+    baseline: str | None
+    time_budget_s: float
+    image_files: list[Path] = field(default_factory=list, repr=False)
+    baseline_ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)  # by row
+
+    def __post_init__(self) -> None:
+        batch_form(max(self.batch_sizes), self.input_shape, self.model.input_shape, None)
+        if self.world_size > 1 and not self.backward:
+            raise InputError("DDP does its work in the backward pass. Leave --world-size at 1.")
+        for name in (self.reference, self.candidate) if self.world_size > 1 else ():
+            if BACKENDS[name].mode != "eager":
+                raise InputError(f"--world-size needs eager backends, and {name} is not.")
+
+    @property
+    def models(self) -> tuple[ModelSource, ModelSource]:
+        return self.model, self.candidate_model
+
+    def shape_on(self, device: str) -> tuple[int, ...]:
+        """Return the shape of a sample. Some zoo models work only at their own size."""
+        is_free = not (self.model.path or self.model.zoo_entry.get("fixed_size"))
+        shrinks = device == "cpu" and is_free and self.model.function in ZOO
+        own = (3, CPU_SIDE_PX, CPU_SIDE_PX) if shrinks else self.model.input_shape
+        return self.input_shape or own
+
+    @property
+    def tasks(self) -> list[RowTask]:
+        what, ranks = "train" if self.backward else "forward", self.world_size
+        return [
+            *(RowTask(f"{what}, batch {size}", "step", size, 1) for size in self.batch_sizes),
+            *(
+                RowTask(f"DDP on {ranks}, batch {size} each", "ddp", size, ranks)
+                for size in self.batch_sizes
+                if ranks > 1
+            ),
+            *(
+                RowTask(f"loader, {n} worker{'s' * (n != 1)}", "loader", LOADER_BATCH_SIZE, n)
+                for n in self.loader_workers
+            ),
+        ]

@@ -1,0 +1,1 @@
+"""A run's life: its context, the harness around its job, and reruns."""

@@ -1,0 +1,144 @@
+"""Tries each thing that a run needs. It builds nothing, and only closes abandoned runs."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from .. import __version__
+from ..backends import compiler, oneflow_env
+from ..backends.devices import cuda_obstacle
+from ..backends.interpreters import find_python
+from ..backends.pool import default_threads, running
+from ..backends.process import WorkerSpec
+from ..backends.registry import BACKENDS
+from ..core.errors import SamerunError, WorkerError
+from ..core.files import can_write_in, nearest_existing, scratch
+from ..tracking.store import Store
+
+_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Something `absent` is optional or comes on first use. Something `broken` stops a run."""
+
+    state: Literal["ok", "absent", "broken"]
+    subject: str
+    detail: str
+    remedy: str = ""
+
+
+def examine(folder: Path) -> Iterator[Diagnosis]:
+    yield Diagnosis(
+        "ok",
+        "host",
+        f"samerun {__version__}, MLflow {version('mlflow')}, Python {platform.python_version()}, "
+        f"{platform.system()} {platform.machine()}, {default_threads()} cores",
+    )
+    with scratch() as logs:
+        torch, oneflow = (
+            WorkerSpec(name, BACKENDS[name], 1, _TIMEOUT_S, logs / name)
+            for name in ("torch", "oneflow")
+        )
+        findings = {
+            "torch": _start(torch, "Install torch and torchvision again, as a matching pair."),
+            "oneflow": _oneflow(oneflow),
+        }
+        yield from findings.values()
+        yield _cuda([spec for spec in (torch, oneflow) if findings[spec.role].state == "ok"])
+    yield (usable := _store(store := Store.locate(folder)))
+    if usable.state == "ok":
+        yield _runs(store)
+    yield _compiler()
+    yield _conda()
+
+
+def _start(spec: WorkerSpec, remedy: str) -> Diagnosis:
+    try:
+        with running([spec]) as (worker,):
+            zoo = worker.call("describe_zoo")
+            info = worker.info
+    except WorkerError as error:
+        return Diagnosis("broken", spec.role, str(error).splitlines()[0], remedy)
+    return Diagnosis("ok", spec.role, f"{info['version']} with {zoo}, Python {info['python']}")
+
+
+def _oneflow(spec: WorkerSpec) -> Diagnosis:
+    if reason := oneflow_env.unsupported_reason():
+        return Diagnosis("absent", "oneflow", reason)
+    environment = oneflow_env.environment()
+    place = environment.folder
+    if environment.built_python():
+        return _start(spec, f"Delete {place}, then run `samerun doctor --build`.")
+    parent = nearest_existing(place.parent)
+    if not can_write_in(parent) or shutil.disk_usage(parent).free < oneflow_env.SIZE_GB * 1e9:
+        detail = (
+            f"not built, and {parent} is not a writable folder with {oneflow_env.SIZE_GB} GB free"
+        )
+        return Diagnosis("broken", "oneflow", detail, "Set SAMERUN_CACHE_DIR to one that is.")
+    remedy = "The first run builds it, or `samerun doctor --build` does."
+    if not find_python(oneflow_env.PYTHON_VERSION):
+        remedy += f" uv will try to download its Python. If it cannot: {environment.python_remedy}"
+    return Diagnosis(
+        "absent", "oneflow", f"not built yet ({oneflow_env.SIZE_GB} GB in {place})", remedy
+    )
+
+
+def _cuda(specs: list[WorkerSpec]) -> Diagnosis:
+    if obstacle := cuda_obstacle(specs) if specs else "no backend works":
+        return Diagnosis("absent", "cuda", obstacle, "--device auto uses the CPU.")
+    return Diagnosis("ok", "cuda", f"works in {' and '.join(spec.role for spec in specs)}")
+
+
+def _store(store: Store) -> Diagnosis:
+    try:
+        if store.file and not can_write_in(store.file.parent):
+            detail = f"{store.file.parent} cannot be written"
+            return Diagnosis(
+                "broken", "store", detail, "Change folder, or set MLFLOW_TRACKING_URI."
+            )
+        with store.reporting_failure():
+            if store.is_new:
+                return Diagnosis("absent", "store", str(store), "The first run creates it.")
+            store.connect().search_experiments(max_results=1)
+    except SamerunError as error:
+        return Diagnosis("broken", "store", str(error))
+    return Diagnosis("ok", "store", str(store))
+
+
+def _runs(store: Store) -> Diagnosis:
+    from ..tracking.abandoned import close_abandoned
+
+    try:
+        found = close_abandoned(store)
+    except SamerunError as error:
+        return Diagnosis("broken", "runs", str(error))
+    parts = {
+        f"closed as KILLED, because their process is gone: {', '.join(found.closed)}": found.closed,
+        f"{len(found.alive)} at work": found.alive,
+        f"{len(found.elsewhere)} RUNNING whose process cannot be seen from here": found.elsewhere,
+    }
+    detail = "; ".join(text for text, runs in parts.items() if runs) or "none is RUNNING"
+    kept = ", ".join(map(str, dict.fromkeys(found.kept)))
+    return Diagnosis("ok", "runs", detail, kept and f"What the store never got is in {kept}.")
+
+
+def _compiler() -> Diagnosis:
+    if command := compiler.find_compiler():
+        return Diagnosis("ok", "compiler", " ".join(command))
+    return Diagnosis(
+        "absent", "compiler", "only --binarize and torch-compile need it", compiler.REMEDY
+    )
+
+
+def _conda() -> Diagnosis:
+    home = os.environ.get("MLFLOW_CONDA_HOME")
+    if found := shutil.which(f"{home}/bin/conda" if home else os.environ.get("CONDA_EXE", "conda")):
+        return Diagnosis("ok", "conda", found)
+    remedy = "Install it, or add `--env-manager local` as `make compare` does."
+    return Diagnosis("absent", "conda", "only a bare `mlflow run` needs it", remedy)

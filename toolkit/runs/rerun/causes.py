@@ -1,0 +1,121 @@
+"""What changed between two runs in code, config, packages, hardware and data."""
+
+import difflib
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...tracking.stored import StoredRun
+from .values import Difference
+
+_MAX_PATCH_LINES = 2000  # of one file
+
+
+def changes(before: StoredRun, after: StoredRun) -> list[Difference]:
+    """Compare what both have recorded. Of a run without provenance, that is only the config."""
+    files = (item for run in (before, after) for item in run.provenance.get("files", {}).items())
+    names = {file["path"]: name for name, file in files}
+    configs = _config(before, names), _config(after, names)
+    found = list(_changed("config", *configs, shared_only=True))
+    if not (before.provenance and after.provenance):
+        return found
+    ours, theirs = before.provenance, after.provenance
+    return [
+        *_code(before.source, after.source),
+        *_changed("code", _commits(ours), _commits(theirs), shared_only=True),
+        *found,
+        *_changed("config", _flat(ours["variables"], "$"), _flat(theirs["variables"], "$")),
+        *_changed("config", _numerics(ours), _numerics(theirs), shared_only=True),
+        *_changed("data", _inputs(ours), _inputs(theirs)),
+        *_packages(ours, theirs),
+        *_changed("hardware", ours["hardware"], theirs["hardware"], shared_only=True),
+    ]
+
+
+def _changed(
+    kind: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], shared_only: bool = False
+) -> Iterator[Difference]:
+    for name in {**ours, **theirs}:
+        is_shared = name in ours and name in theirs
+        if ours.get(name) != theirs.get(name) and (is_shared or not shared_only):
+            yield Difference(kind, name, ours.get(name), theirs.get(name))
+
+
+def _flat(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Give each leaf its dotted name. A list of plain values is a leaf."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {prefix.rstrip("."): value}
+    return {k: v for name in value for k, v in _flat(value[name], f"{prefix}{name}.").items()}
+
+
+def _config(run: StoredRun, names: Mapping[str, str]) -> dict[str, Any]:
+    """Return the resolved options. A file goes by the name that was typed, not where it lay."""
+
+    def as_typed(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(as_typed, value))
+        return names.get(value, value)
+
+    config = run.result.get("config") or {}
+    flat = {name: as_typed(value) for name, value in _flat(config).items()}
+    # An option that is a file in one run and None in the other must still be a key of both.
+    outer = {name: "given" for name, value in config.items() if isinstance(value, dict)}
+    device = (run.result.get("device") or {}).get("name")
+    return {
+        "recipe": run.result.get("recipe"),
+        **outer,
+        **flat,
+        **({"device": device} if device else {}),
+    }
+
+
+def _commits(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    checkouts = provenance["source"]["git"]
+    return {f"{label}: commit": checkout["commit"] for label, checkout in checkouts.items()}
+
+
+def _numerics(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """Return each worker's settings, less the threads, which are an option."""
+    found = _flat({role: worker["numerics"] for role, worker in provenance["workers"].items()})
+    return {name: value for name, value in found.items() if not name.endswith(".threads")}
+
+
+def _inputs(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: f["sha256"] for name, f in provenance["files"].items() if f["kind"] == "input"}
+
+
+def _packages(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[Difference]:
+    def listing(environment: Mapping[str, Any]) -> dict[str, str]:
+        # samerun's own code is in the snapshot, installed or not.
+        others = {n: version for n, version in environment["packages"].items() if n != "samerun"}
+        return {"python": environment["python"], **others}
+
+    yield from _changed("packages", {"image": ours["image"]}, {"image": theirs["image"]})
+    host = list(_changed("packages", listing(ours), listing(theirs)))
+    yield from host
+    for role in (role for role in ours["workers"] if role in theirs["workers"]):
+        sides = listing(ours["workers"][role]), listing(theirs["workers"][role])
+        for change in _changed("packages", *sides):
+            if change not in host:  # a worker may run in the host's environment
+                yield Difference("packages", f"{role}: {change.name}", change.before, change.after)
+
+
+def _code(ours: Mapping[str, bytes], theirs: Mapping[str, bytes]) -> Iterator[Difference]:
+    for name in sorted({*ours, *theirs}, key=lambda name: (name.startswith("samerun/"), name)):
+        old, new = ours.get(name), theirs.get(name)
+        if old != new:
+            a, b = (None if c is None else hashlib.sha256(c).hexdigest() for c in (old, new))
+            yield Difference("code", name, a, b, patch=_patch(name, old, new))
+
+
+def _patch(name: str, old: bytes | None, new: bytes | None) -> str:
+    texts = [(content or b"").decode(errors="replace").splitlines() for content in (old, new)]
+    labels = [
+        "/dev/null" if c is None else f"{side}/{name}" for side, c in (("a", old), ("b", new))
+    ]
+    lines = list(difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm=""))
+    if len(lines) > _MAX_PATCH_LINES:
+        lines[_MAX_PATCH_LINES:] = [f"... and {len(lines) - _MAX_PATCH_LINES} more lines"]
+    return "\n".join(lines) or f"{name}: only its line ends differ, or it is empty"

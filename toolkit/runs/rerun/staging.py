@@ -1,0 +1,104 @@
+"""Lays out the code and finds the files that a rerun needs. The user's tree is only read."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import InputError, SamerunError
+from ...provenance import machine
+from ...provenance.capture import PROVENANCE_FILE, SOURCE_FILE
+from ...provenance.handover import Handover
+from ...provenance.snapshot import inside, unpack
+from ...provenance.sources import OWN, own_folder
+from ...provenance.user_files import digest
+from ...tracking.stored import StoredRun
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    code: Path  # the folder with samerun's packages
+    working_folder: Path
+    handover: Handover
+
+
+def require_reproducible(run: StoredRun) -> None:
+    recipe = str(run.result.get("recipe"))
+    if recipe == "reproduce":
+        raise InputError(f"Run {run.id} is a reproduction. Give {run.result['before_run_id']}.")
+    if not (run.provenance and run.source):
+        raise InputError(
+            f"Run {run.id} has no {PROVENANCE_FILE} or {SOURCE_FILE}, so its code is unknown. "
+            "Run its command again, and give both runs to `samerun diff`."
+        )
+    if run.result.get("status") == "KILLED":
+        raise InputError(f"Run {run.id} was stopped part way, so a whole rerun cannot equal it.")
+    if not all(re.fullmatch(r"[a-z][a-z0-9_-]*", n) for n in (recipe, *run.provenance["settings"])):
+        raise SamerunError(f"Run {run.id} names a recipe or an option that samerun never wrote.")
+
+
+def foreign_origin(run: StoredRun) -> str | None:
+    """Return "USER on HOST" if the run says that it is another user's or another host's."""
+    origin = run.provenance["user"], run.provenance["host"]
+    here = machine.user_name(), machine.host_name()
+    return None if origin == here else f"{origin[0]!r} on {origin[1]!r}"
+
+
+def find_files(run: StoredRun, caller: Path, current_code: bool) -> dict[str, Path]:
+    """Find each file that is not to come from the snapshot, and check the inputs' digests."""
+    found = {}
+    for name, file in run.provenance["files"].items():
+        if file["kind"] == "source" and not current_code:
+            continue
+        # As typed first, so that another clone or machine finds its own copy.
+        places = list(dict.fromkeys([caller / name, Path(file["path"])]))
+        present = [place for place in places if place.exists()]
+        if file["kind"] == "interpreter":  # --rebuild-env may replace it; else the rerun says so
+            found[name] = (present or places)[0]
+        elif not present:
+            remedy = (
+                "leave --current-code out" if file["kind"] == "source" else "run from its folder"
+            )
+            raise InputError(
+                f"The run needs {name}, which is not at {' or '.join(map(str, places))}. "
+                f"Put it there, or {remedy}."
+            )
+        else:
+            found[name] = (
+                present[0] if file["kind"] == "source" else _unchanged(name, file, present)
+            )
+    return found
+
+
+def _unchanged(name: str, file: Mapping[str, Any], present: list[Path]) -> Path:
+    if same := next((place for place in present if digest(place) == file["sha256"]), None):
+        return same
+    log.info("The input %s has changed since the run. The rerun takes it as it is now", name)
+    return present[0]
+
+
+def set_stage(
+    run: StoredRun, files: Mapping[str, Path], scratch: Path, caller: Path, current_code: bool
+) -> Stage:
+    located = {name: str(path) for name, path in files.items()}
+    if current_code:
+        return Stage(own_folder(), caller, Handover(str(caller), located))
+    root = scratch / "source"
+    unpack(run.source, root)
+    for name, file in run.provenance["files"].items():
+        if file["kind"] == "source":
+            located[name] = str(root / inside(file["snapshot"]))
+    folders = run.provenance["source"]["folders"]
+    trees = {label: root / inside(label) for label in folders if label != OWN}
+    # A model may open a file of settings by a path relative to where the command was typed.
+    working, typed_in = scratch, Path(run.provenance["folder"])
+    for label in trees:
+        if typed_in.is_relative_to(folders[label]):
+            working = root / inside(f"{label}/{typed_in.relative_to(folders[label])}")
+    working.mkdir(parents=True, exist_ok=True)
+    handover = Handover(str(caller), located, {label: str(tree) for label, tree in trees.items()})
+    return Stage(root / OWN, working, handover)

@@ -1,0 +1,129 @@
+"""Reads the tensors of a safetensors file or a PyTorch checkpoint, without running its code."""
+
+import importlib
+import pickle
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .failures import Mistake, is_out_of_memory, one_line
+from .runners.eager.adapter import Adapter
+from .wire import Array, Tensors
+
+# Where training scripts keep the state dict, beside the optimizer and the epoch.
+_HOLDERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
+_WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
+_SAVE_AGAIN = "Save it with torch.save(model.state_dict(), FILE), or as safetensors."
+
+
+class _Inert:
+    """Stands for a class or function that a checkpoint names. It keeps what it is given, no more.
+
+    Trainers save schedulers and NumPy numbers beside the weights, and those need not stop us.
+    """
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+def read_checkpoint(adapter: Adapter, path: Path) -> Tensors:
+    """Tell the format by content. Floats come back as float32."""
+    torch = adapter.lib
+    state = _state_dict(torch, load_content(torch, path), path)
+    return {
+        name: adapter.array(tensor.float() if tensor.is_floating_point() else tensor)
+        for name, tensor in state.items()
+    }
+
+
+def unwrapped(weights: dict[str, Any], own_names: Collection[str]) -> dict[str, Any]:
+    """Drop a prefix that a wrapper has put before every key, unless the model has it too."""
+    for wrapper in _WRAPPERS if weights and weights.keys().isdisjoint(own_names) else ():
+        if all(name.startswith(wrapper) for name in weights):
+            return unwrapped({n.removeprefix(wrapper): v for n, v in weights.items()}, own_names)
+    return weights
+
+
+def read_named_arrays(adapter: Adapter, path: Path) -> Tensors:
+    """Return the tensors and the NumPy arrays of numbers in a saved dictionary."""
+    content = load_content(adapter.lib, path)
+    found = {}
+    for name, value in content.items() if isinstance(content, dict) else [("arr_0", content)]:
+        if isinstance(value, adapter.lib.Tensor):
+            found[str(name)] = adapter.array(value)
+        elif (array := _numpy_array(value)) is not None:
+            found[str(name)] = array
+    return found
+
+
+def _numpy_array(value: object) -> Array | None:
+    """Build an array from the bytes that NumPy's own constructor would have been given."""
+    if not (isinstance(value, _Inert) and type(value).__name__.endswith("multiarray._reconstruct")):
+        return None
+    try:
+        _, shape, kind, is_fortran, data = value.state
+        code = kind.state[1] + kind.arguments[0]
+        if not re.fullmatch(r"[<>|][iuf][1248]", code):
+            return None
+        return np.frombuffer(data, code).reshape(shape, order="F" if is_fortran else "C")
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
+def load_content(torch: Any, path: Path) -> object:
+    with path.open("rb") as file:
+        head = file.read(64)
+    if head.startswith(b"version https://git-lfs"):
+        raise Mistake(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
+    try:
+        if head[8:9] == b"{":
+            return importlib.import_module("safetensors.torch").load_file(path)
+        if not head.startswith((b"PK", b"\x80")):
+            raise Mistake(f"{path} is neither a safetensors file nor a PyTorch checkpoint.")
+        return _load_inertly(torch, path, is_zip=head.startswith(b"PK"))
+    except Exception as error:
+        if isinstance(error, Mistake) or is_out_of_memory(error):
+            raise
+        if isinstance(error, pickle.UnpicklingError) or "TorchScript" in str(error):
+            named = re.search(r"GLOBAL (\S+)", str(error))
+            raise Mistake(
+                f"{path} holds Python objects{f' ({named[1]})' if named else ''}, and loading "
+                f"those could run code. {_SAVE_AGAIN}"
+            ) from error
+        raise Mistake(f"{path} is damaged or cut short ({one_line(error)}).") from error
+
+
+def _load_inertly(torch: Any, path: Path, is_zip: bool) -> object:
+    """PyTorch's restricted reader builds tensors, plain containers and our stand-ins only."""
+    with path.open("rb") as file:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if is_zip else []
+        file.seek(0)
+        with torch.serialization.safe_globals([(type(n, (_Inert,), {}), n) for n in names]):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    for model in [content, *(map(content.get, _HOLDERS) if isinstance(content, dict) else ())]:
+        if isinstance(model, _Inert):  # a whole model was saved, and not its state dict
+            raise pickle.UnpicklingError(f"GLOBAL {type(model).__name__}")
+    return content
+
+
+def _state_dict(torch: Any, content: object, path: Path) -> dict[str, Any]:
+    while isinstance(content, dict):
+        holder = next((key for key in _HOLDERS if isinstance(content.get(key), dict)), None)
+        if holder is None or content[holder] is content:
+            break
+        content = content.pop(holder)
+    if not isinstance(content, dict) or not content:
+        raise Mistake(f"{path} holds no state dict. {_SAVE_AGAIN}")
+    if others := [key for key, value in content.items() if not isinstance(value, torch.Tensor)]:
+        listed = ", ".join(map(str, others[:5]))
+        raise Mistake(f"{path} holds more than tensors ({listed}). {_SAVE_AGAIN}")
+    return {str(name): tensor for name, tensor in content.items()}

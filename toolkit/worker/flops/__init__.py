@@ -1,0 +1,1 @@
+"""Counts a model's operations: by samerun's own counter, and by others'."""

@@ -1,0 +1,1 @@
+"""A runner for any framework with PyTorch's API."""
