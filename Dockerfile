@@ -30,7 +30,7 @@ ENV PATH=/opt/host/bin:$PATH SAMERUN_CACHE_DIR=/opt/cache HOME=/tmp USER=samerun
 COPY . /opt/samerun/
 RUN uv pip install --python /opt/host --no-deps --no-build-isolation --editable /opt/samerun \
     && mkdir /opt/cache \
-    && ln -s /opt/oneflow "$(python -c 'from toolkit.backends.oneflow_env import folder; print(folder())')" \
+    && ln -s /opt/oneflow "$(python -c 'from toolkit.backends.oneflow_env import environment; print(environment().folder)')" \
     && chmod -R a+rX /opt/samerun
 
 # NVIDIA's own entry point prints a banner on standard output, which is for --json.

@@ -21,7 +21,7 @@ ui: setup
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 test: lint
 	@scripts/install_browser.sh
-	$(PYTEST) -m 'not thorough' $(ARGS)
+	$(PYTEST) -m 'not thorough' --durations 15 $(ARGS)
 
 # Every fault for every recipe, every command of the manual, and more: see docs/architecture.md.
 thorough-test: setup-dev

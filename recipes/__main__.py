@@ -1,3 +1,3 @@
-from recipes.cli import main
+from samerun.__main__ import main
 
-main(prog_name="samerun")
+main()

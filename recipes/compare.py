@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
-from recipes.options.models import MODEL, batch_options, real_inputs
+from recipes.options.common import Recipe, run_options, setting
+from recipes.options.models import MODEL, batch_options
 from recipes.options.sides import side_options, timing_options
 from recipes.options.types import FiniteRange, OrAuto
 from toolkit.core import defaults
-from toolkit.core.errors import InputError
+from toolkit.runs.context import RunContext
 
 
 @click.command(cls=Recipe)
@@ -58,56 +58,22 @@ from toolkit.core.errors import InputError
 )
 @timing_options
 @run_options
-def compare(**options: Any) -> None:
+def compare(context: RunContext, **options: Any) -> None:
     """Tell whether two implementations of a model agree, and which is faster.
 
     Both train on the same weights and batches with Adam at 1e-3: by cross-entropy on class
     scores, and by squared error on any other output. --check passes only when parity is `match`.
     """
-    from toolkit.features.compare.request import resolve
-    from toolkit.parity.name_map import read_name_map
+    from toolkit.features.compare.config import compare_configs
 
-    run = RunOptions.pop(options)
-    pairs = _model_pairs(options.pop("model"), options.pop("candidate_model"))
-    if len(pairs) > 1 and (options["weights"] or options["name_map"]):
-        raise InputError("--weights and --name-map belong to one model. Give one --model.")
-    name_map = options.pop("name_map")
-    options |= {
-        "name_map": read_name_map(locate_input(name_map)) if name_map else None,
-        "inputs": real_inputs(options.pop("inputs")),
-        "time_budget_s": options.pop("time_budget"),
-        "timeout_s": options.pop("timeout"),
-    }
-    configs = [
-        resolve(
-            model=model,
-            candidate_model=None if other.lower() == "same" else other,
-            locate=locate_input,
-            **options,
-        )
-        for model, other in pairs
-    ]
-
-    # Imported only now, so that a mistake in the options is told at once.
-    from recipes.compare_plans import comparison_plan, sweep_plan
+    models = compare_configs(options, context.locate)
+    if len(models) == 1:
+        context.pool.start_early(models[0][1].sides)
+    # Imported only now, so that a mistake is told at once, and the workers start meanwhile.
+    from toolkit.features.compare.plans import comparison_plan, sweep_plan
     from toolkit.runs.harness import execute
 
-    if len(configs) == 1:
-        execute(comparison_plan(configs[0]), run)
+    if len(models) == 1:
+        execute(context, comparison_plan(context, models[0][1]))
     else:
-        settings = [{"model": model, "candidate_model": other} for model, other in pairs]
-        execute(sweep_plan(configs, settings), run)
-
-
-def _model_pairs(models_text: str, others_text: str) -> list[tuple[str, str]]:
-    from toolkit.parity.zoo import split_models
-
-    models, others = (split_models(text, locate_input) for text in (models_text, others_text))
-    if [other.lower() for other in others] == ["same"]:
-        others *= len(models)
-    if len(others) != len(models):
-        raise InputError(
-            f"--model names {len(models)} and --candidate-model {len(others)}. "
-            "Give a candidate for each model, in the same order."
-        )
-    return list(zip(models, others, strict=True))
+        execute(context, sweep_plan(context, models))

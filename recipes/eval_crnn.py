@@ -5,11 +5,10 @@ from typing import Any
 
 import click
 
-from recipes import crnn_inputs
 from recipes.options import crnn as crnn_options
-from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.common import Recipe, run_options, setting
 from recipes.options.types import OrAuto
-from toolkit.core.errors import InputError
+from toolkit.runs.context import RunContext
 
 
 @click.command("eval-crnn", cls=Recipe)
@@ -30,44 +29,25 @@ from toolkit.core.errors import InputError
 @crnn_options.direction_option
 @crnn_options.max_cer_option
 @run_options
-def eval_crnn(**options: Any) -> None:
+def eval_crnn(context: RunContext, **options: Any) -> None:
     """Score a text recogniser on labelled lines.
 
     --check passes only if the CER is at most --max-cer.
     """
-    from toolkit.backends.pool import default_threads
-    from toolkit.features.crnn.alphabet import read_alphabet
-    from toolkit.features.crnn.evaluation import EvalConfig, Evaluation
-
-    run = RunOptions.pop(options)
-    if not (data := crnn_inputs.labelled_paths(options["data"], "--data")):
-        raise InputError("Give the lines to score as --data: a label file or a folder.")
-    config = EvalConfig(
-        options["model"],
-        data,
-        options["alphabet"] and read_alphabet(options["alphabet"], locate_input),
-        options["direction"],
-        options["max_cer"],
-        options["device"],
-        options["threads"] or default_threads(),
-        options["timeout"],
-        crnn_inputs.stored_weights(options["model"]),
-    )
-
-    from toolkit.features.crnn import report as crnn_report
-    from toolkit.features.crnn.record import eval_record
+    from toolkit.features.crnn import evaluation, record, report, request
     from toolkit.runs.harness import Plan, execute
 
-    title = f"{config.model} on {', '.join(path.name for path in data)}"
+    config = request.eval_config(context, options)
+    title = f"{config.model} on {', '.join(path.name for path in config.data)}"
     plan = Plan(
         default_name=title,
         config=config,
-        job=partial(Evaluation, config),
-        record=eval_record,
-        summary=partial(crnn_report.summary_lines, title),
-        report=partial(crnn_report.crnn_page, title),
-        complaint=partial(crnn_report.complaint, config.max_cer),
-        tables=crnn_report.tables,
-        files=partial(crnn_report.pictures, []),
+        job=evaluation.Evaluation(config, context.pool),
+        record=record.eval_record,
+        summary=partial(report.summary_lines, title),
+        report=partial(report.crnn_page, title),
+        complaint=partial(report.complaint, config.max_cer),
+        tables=report.tables,
+        files=partial(report.pictures, []),
     )
-    execute(plan, run)
+    execute(context, plan)

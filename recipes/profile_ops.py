@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, RunOptions, locate_input, run_options, setting
+from recipes.options.common import Recipe, run_options, setting
 from recipes.options.sides import side_options, timing_options
 from recipes.options.types import FiniteRange, Listed, OrAuto
-from toolkit.core.errors import InputError
-
-_CASE_TIMEOUT_S = 20
+from toolkit.core.defaults import CASE_TIMEOUT_S
+from toolkit.runs.context import RunContext
 
 
 def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -> None:
@@ -68,64 +67,31 @@ def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -
     type=OrAuto(FiniteRange(0, min_open=True)),
     metavar="SECONDS|auto",
     default="auto",
-    help=f"When a case has hung. auto is {_CASE_TIMEOUT_S}, or --timeout if a side compiles.",
+    help=f"When a case has hung. auto is {CASE_TIMEOUT_S}, or --timeout if a side compiles.",
 )
 @run_options
-def profile_ops(**options: Any) -> None:
+def profile_ops(context: RunContext, **options: Any) -> None:
     """Check and time operators one by one on two backends, and show what of the API that covers.
 
     A crash or a hang is its case's result. --check passes only when every case is a `match`.
     """
-    from toolkit.backends.config import checked_pythons
-    from toolkit.backends.pool import default_threads
-    from toolkit.backends.registry import BACKENDS, ROLES
-    from toolkit.features.ops.catalogue import choose_operators
-    from toolkit.features.ops.config import OpsConfig
-    from toolkit.features.ops.spec_file import read_spec
-    from toolkit.measure.memory import choose_allocator
+    from toolkit.features.ops.config import ops_config
 
-    run = RunOptions.pop(options)
-    names, suites, spec = (options.pop(name) for name in ("ops", "suite", "spec"))
-    operators = choose_operators(names or (), suites or (() if names or spec else ("quick",)))
-    cases = [list(operator.cases(options["seed"])) for operator in operators]
-    if spec := spec and locate_input(spec).absolute():
-        own = read_spec(spec, options["seed"])
-        if twice := [c[0].op for c in own if c[0].suite != "spec" and c in cases]:
-            raise InputError(f"{twice[0]} is named twice: by {spec}, and by --ops or --suite.")
-        cases += own
-    timeout_s = options.pop("timeout")
-    compiles = any(BACKENDS[options[role]].mode != "eager" for role in ROLES)
-    auto_timeout_s = timeout_s if compiles else min(_CASE_TIMEOUT_S, timeout_s)
-    options |= checked_pythons(options, locate_input)
-    config = OpsConfig(
-        ops=tuple(dict.fromkeys(group[0].op for group in cases)),
-        spec=spec,
-        cases=cases,
-        time_budget_s=options.pop("time_budget"),
-        case_timeout_s=options.pop("case_timeout") or auto_timeout_s,
-        allocator=choose_allocator(options.pop("allocator")),
-        threads=options.pop("threads") or default_threads(),
-        timeout_s=timeout_s,
-        **options,
-    )
-
-    # Imported only now, so that a mistake in the options is told at once.
-    from toolkit.features.ops import page as ops_page
-    from toolkit.features.ops import report as ops_text
-    from toolkit.features.ops import tables as ops_tables
-    from toolkit.features.ops.job import Profiling
-    from toolkit.features.ops.record import ops_record
+    config = ops_config(options, context.locate)
+    context.pool.start_early(config.sides)
+    # Imported only now, so that a mistake is told at once, and the workers start meanwhile.
+    from toolkit.features.ops import job, page, record, report, tables
     from toolkit.runs.harness import Plan, execute
 
     plan = Plan(
-        default_name=ops_text.title(config),
+        default_name=report.title(config),
         config=config,
-        job=partial(Profiling, config),
-        record=partial(ops_record, config),
-        summary=partial(ops_text.summary_lines, config),
-        report=partial(ops_page.ops_page, config),
-        complaint=ops_text.complaint,
-        tables=ops_tables.tables,
-        files=partial(ops_tables.files, config),
+        job=job.Profiling(config, context.pool),
+        record=partial(record.ops_record, config),
+        summary=partial(report.summary_lines, config),
+        report=partial(page.ops_page, config),
+        complaint=report.complaint,
+        tables=tables.tables,
+        files=partial(tables.files, config),
     )
-    execute(plan, run)
+    execute(context, plan)

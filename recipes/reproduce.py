@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, RunOptions, output_options, setting
+from recipes.options.common import Recipe, output_options, setting
 from recipes.options.types import OrAuto
 from toolkit.core.errors import CheckFailed, InputError
-from toolkit.runs.context import caller_folder
+from toolkit.runs.context import RunContext
 
 
 @click.command(cls=Recipe)
@@ -33,22 +33,20 @@ from toolkit.runs.context import caller_folder
     help="Instead of the number that the run had.",
 )
 @output_options
-def reproduce(run_id: str, **options: Any) -> None:
+def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     """Run a stored run again from its recorded source, and tell whether it came out the same.
 
     The verdict is identical, close or diverged. The last exits 1, and with --check so does close.
     """
     from toolkit.core.records import Record
-    from toolkit.runs.harness import Plan, execute, open_child
+    from toolkit.runs.harness import Plan, execute
     from toolkit.runs.rerun import containers, staging
     from toolkit.runs.rerun import report as rerun_report
     from toolkit.runs.rerun.explanation import Explanation
     from toolkit.runs.rerun.reproduction import ReproduceConfig, Reproduction
-    from toolkit.tracking.store import Store
     from toolkit.tracking.stored import read_run
 
-    run, caller = RunOptions.pop(options), caller_folder()
-    original = read_run(Store.locate(caller), run_id)
+    original = read_run(context.store, run_id)
     staging.require_reproducible(original)
     if options["in_image"]:
         if options["rebuild_env"] or not original.provenance["image"]:
@@ -65,8 +63,7 @@ def reproduce(run_id: str, **options: Any) -> None:
         options["rebuild_env"],
         options["in_image"],
         {name: str(value) for name, value in chosen.items() if value not in (None, "recorded")},
-        staging.find_files(original, caller, options["current_code"]),
-        caller,
+        staging.find_files(original, context.caller, options["current_code"]),
     )
     title = f"reproduce {original.name}"
 
@@ -81,7 +78,7 @@ def reproduce(run_id: str, **options: Any) -> None:
     plan = Plan(
         default_name=title,
         config=config,
-        job=lambda _: Reproduction(config, open_child),
+        job=Reproduction(config, context),
         record=record,
         summary=partial(rerun_report.summary_lines, title),
         report=partial(rerun_report.rerun_page, title),
@@ -89,7 +86,7 @@ def reproduce(run_id: str, **options: Any) -> None:
         failure=failure,
         default_experiment=original.experiment,
     )
-    execute(plan, run)
+    execute(context, plan)
 
 
 def _confirm(warning: str) -> None:

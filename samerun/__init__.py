@@ -1,11 +1,35 @@
 """samerun's public Python API. It makes no MLflow run. See docs/python.md."""
 
-from samerun._compare import assert_match, compare
-from samerun._count import count_flops
-from toolkit import __version__
-from toolkit.core.errors import InputError, SamerunError
-from toolkit.features.compare.result import CompareResult
-from toolkit.measure.flops import Cost
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from samerun._packages import load as _load
+
+_load("toolkit", "samerun._toolkit")  # the name `toolkit` is left to the caller
+_MODULES = {
+    "CompareResult": ".features.compare.result",
+    "Cost": ".measure.flops",
+    "InputError": ".core.errors",
+    "SamerunError": ".core.errors",
+    "__version__": "",
+}
+
+if TYPE_CHECKING:
+    from toolkit import __version__
+    from toolkit.api import assert_match, compare, count_flops
+    from toolkit.core.errors import InputError, SamerunError
+    from toolkit.features.compare.result import CompareResult
+    from toolkit.measure.flops import Cost
+else:
+
+    def __getattr__(name):  # late, so that `samerun --help` stays quick
+        if name not in __all__:
+            raise AttributeError(f"module 'samerun' has no attribute {name!r}")
+        return getattr(import_module(f"samerun._toolkit{_MODULES.get(name, '.api')}"), name)
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "CompareResult",

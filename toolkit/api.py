@@ -1,4 +1,4 @@
-"""`samerun.compare` and `samerun.assert_match`."""
+"""What the package `samerun` offers. It makes no run."""
 
 import inspect
 import os
@@ -13,20 +13,23 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .backends.pool import Pool
 from .core import defaults
 from .core.errors import InputError, WorkerError
 from .core.files import scratch
+from .features.compare.config import compare_config
 from .features.compare.job import Comparison
-from .features.compare.request import resolve
 from .features.compare.result import CompareResult
+from .measure.flops import Cost, summarise_cost
 from .parity.input_files import RealInputs, inputs_of, read_inputs
 from .parity.name_map import NameMap, name_map_of, read_name_map
 from .parity.verdict import fault_text
+from .worker.flops.count import count_macs
 
 File = str | os.PathLike[str]
 Model = str | Callable[[], object]
-Backend = Literal["torch", "oneflow", "torch-compile", "oneflow-graph"]
-Inputs = File | NDArray[Any] | Sequence[NDArray[Any]] | Mapping[str, NDArray[Any]]
+BackendName = Literal["torch", "oneflow", "torch-compile", "oneflow-graph"]
+GivenInputs = File | NDArray[Any] | Sequence[NDArray[Any]] | Mapping[str, NDArray[Any]]
 Names = File | Mapping[str, str | Sequence[str]]
 
 
@@ -34,13 +37,13 @@ def compare(
     model: Model,
     candidate_model: Model | None = None,
     *,
-    reference: Backend = defaults.REFERENCE,
-    candidate: Backend = defaults.CANDIDATE,
+    reference: BackendName = defaults.REFERENCE,
+    candidate: BackendName = defaults.CANDIDATE,
     reference_python: File | None = None,
     candidate_python: File | None = None,
     weights: File | None = None,
     name_map: Names | None = None,
-    inputs: Inputs | None = None,
+    inputs: GivenInputs | None = None,
     input_shape: Sequence[int] | None = None,
     batch_size: int = defaults.BATCH_SIZE,
     steps: int = defaults.STEPS,
@@ -56,31 +59,29 @@ def compare(
     A model is a zoo name, "FILE.py:FUNC", or a function at the top level of a file. Each side
     runs that file in a process of its own. Nothing is timed unless `time_budget` is given.
     """
-    config = resolve(
-        model=_model_text(model),
-        candidate_model=None if candidate_model is None else _model_text(candidate_model),
-        reference=reference,
-        candidate=candidate,
-        reference_python=reference_python and os.fspath(reference_python),
-        candidate_python=candidate_python and os.fspath(candidate_python),
-        weights=None if weights is None else os.fspath(weights),
-        name_map=_names(name_map),
-        inputs=_inputs(inputs),
-        input_shape=None if input_shape is None else tuple(map(int, input_shape)),
-        batch_size=batch_size,
-        steps=steps,
-        time_budget_s=time_budget,
-        margin=margin,
-        allocator="auto",
-        device=device,
-        threads=threads,
-        seed=seed,
-        timeout_s=timeout,
-        locate=Path,
-    )
+    options = {
+        "model": _model_text(model),
+        "candidate_model": "same" if candidate_model is None else _model_text(candidate_model),
+        "reference": reference,
+        "candidate": candidate,
+        "reference_python": reference_python and os.fspath(reference_python),
+        "candidate_python": candidate_python and os.fspath(candidate_python),
+        "weights": weights and os.fspath(weights),
+        "input_shape": None if input_shape is None else tuple(map(int, input_shape)),
+        "batch_size": batch_size,
+        "steps": steps,
+        "time_budget": time_budget,
+        "margin": margin,
+        "allocator": "auto",
+        "device": device,
+        "threads": threads,
+        "seed": seed,
+        "timeout": timeout,
+    }
+    config = compare_config(options, Path, _names(name_map), _inputs(inputs))
     with scratch() as folder:
         try:
-            return replace(Comparison(config, folder).run(), checkpoint=None)
+            return replace(Comparison(config, Pool(folder / "logs"), folder).run(), checkpoint=None)
         except WorkerError as error:
             if (logs := folder / "logs").exists():
                 kept = shutil.move(logs, tempfile.mkdtemp(prefix="samerun-logs-"))
@@ -95,6 +96,14 @@ def assert_match(result: CompareResult) -> None:
     if parity.verdict != "match":
         reasons = [fault_text(fault) for fault in parity.faults] or [parity.reason]
         raise AssertionError("\n  ".join([f"parity is {parity.verdict}:", *reasons]))
+
+
+def count_flops(model: Any, /, *args: Any, **kwargs: Any) -> Cost:
+    """Count `model(*args, **kwargs)` for a PyTorch module, in evaluation mode and in this process.
+
+    The model, its inputs and PyTorch's random state are left as they were.
+    """
+    return summarise_cost(count_macs(model, args, kwargs))
 
 
 def _model_text(model: Model) -> str:
@@ -118,7 +127,7 @@ def _names(name_map: Names | None) -> NameMap | None:
     return name_map_of(name_map) if isinstance(name_map, Mapping) else read_name_map(Path(name_map))
 
 
-def _inputs(inputs: Inputs | None) -> RealInputs | None:
+def _inputs(inputs: GivenInputs | None) -> RealInputs | None:
     if inputs is None:
         return None
     if isinstance(inputs, (str, os.PathLike)):

@@ -1,23 +1,18 @@
 """Options that work alike as flags, in a --config file and as `mlflow run -P` parameters."""
 
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from contextlib import closing
+from dataclasses import fields
 from functools import partial
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from recipes.options.types import FiniteRange, OrAuto
 from toolkit.core import defaults
-from toolkit.runs.context import launcher_pid, locate
+from toolkit.runs.context import RunContext, RunOptions, launcher_pid
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_TYPED = "samerun.typed"
-_LOCATED = "samerun.located"
-_CONFIG = "samerun.config"
 
 
 class Setting(click.Option):
@@ -27,7 +22,7 @@ class Setting(click.Option):
     """
 
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
-        ctx.meta.setdefault(_TYPED, {})[self.name] = str(value)
+        ctx.obj.settings[self.name] = str(value)
         return super().type_cast_value(ctx, value)
 
 
@@ -48,36 +43,28 @@ def switch(name: str, default: str, text: str) -> Callable[[F], F]:
     return setting(name, type=click.BOOL, metavar="[yes|no]", default=default, help=text, **bare)
 
 
-def typed_settings() -> dict[str, str]:
-    """Return the settings of this command as the user spelled them."""
-    return dict(click.get_current_context().meta[_TYPED])
+class ContextCommand(click.Command):
+    """A command whose function takes a `RunContext`, and then its options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.obj = ctx.with_resource(closing(RunContext(str(self.name))))
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        assert self.callback
+        return ctx.invoke(self.callback, ctx.obj, **ctx.params)
 
 
-def settle(name: str, text: str) -> None:
-    """Record a setting as if it had been typed so."""
-    click.get_current_context().meta[_TYPED][name] = text
-
-
-def locate_input(name: str) -> Path:
-    """Find a file that an option names. It may also lie beside the --config file."""
-    meta = click.get_current_context().meta
-    path = locate(name, *([meta[_CONFIG].parent] if _CONFIG in meta else []))
-    if os.path.exists(path):
-        meta.setdefault(_LOCATED, {})[name] = path
-    return path
-
-
-def located_inputs() -> dict[str, Path]:
-    """Return the files that `locate_input` has found, for the run's provenance."""
-    return dict(click.get_current_context().meta.get(_LOCATED, {}))
-
-
-class Recipe(click.Command):
+class Recipe(ContextCommand):
     """A command that makes a run, and so an entry point of MLproject."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.token_normalize_func = lambda token: token.lower().replace("_", "-")
         return super().parse_args(ctx, self._from_mlflow(ctx, args) if launcher_pid() else args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        ctx.obj.options = RunOptions(*(ctx.params.pop(field.name) for field in fields(RunOptions)))
+        return super().invoke(ctx)
 
     def _from_mlflow(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Drop the defaults, which would beat --config, and the values that flags arrive with."""
@@ -97,24 +84,10 @@ def _read_config(ctx: click.Context, param: click.Parameter, value: str | None) 
         return
     from toolkit.core.config_file import read_options
 
-    path = ctx.meta[_CONFIG] = locate(value)
+    path = ctx.obj.config_file = ctx.obj.find(value)
     names = {p.opts[0][2:].replace("-", "_"): p.name for p in ctx.command.params if p is not param}
     given = {str(names[key]): text for key, text in read_options(path, names).items()}
     ctx.default_map = {**(ctx.default_map or {}), **given}
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """The options that say how a run is stored and shown, and do not bear on its result."""
-
-    experiment: str | None
-    run_name: str | None
-    check: bool
-    as_json: bool
-
-    @classmethod
-    def pop(cls, options: dict[str, Any]) -> Self:
-        return cls(*(options.pop(field.name) for field in fields(cls)))
 
 
 def run_options(command: F) -> F:

@@ -8,9 +8,9 @@ import click
 
 from recipes.options.common import F, optional, setting, switch, with_options
 from recipes.options.types import FiniteRange, Listed, OrAuto
+from toolkit.core.defaults import GENERATED_LINES
 
 CHAMPION_URI = "models:/crnn@champion"
-GENERATED_LINES = 8192  # in an epoch
 
 _COUNT = click.IntRange(1, 2**31)
 

@@ -1,16 +1,11 @@
 """The options that say what a model is given, for every recipe that runs one."""
 
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import click
 
-from recipes.options.common import F, locate_input, setting
+from recipes.options.common import F, setting
 from recipes.options.types import OrAuto, Shape
-
-if TYPE_CHECKING:
-    from toolkit.parity.input_files import RealInputs
 
 MODEL = "NAME|FILE.py:FUNC"
 
@@ -38,14 +33,3 @@ def batch_options(batch_size: int) -> Callable[[F], F]:
         help="Real inputs in .npy or .npz files: an array for each argument, samples first.",
     )
     return lambda command: size(shape(inputs(command)))
-
-
-def real_inputs(text: str | None) -> "RealInputs | None":
-    """Read the files of --inputs. The name of a file that exists may hold commas."""
-    from toolkit.parity.input_files import read_inputs
-
-    if text is None:
-        return None
-    whole = os.path.isfile(locate_input(text))
-    names = [text] if whole else [name.strip() for name in text.split(",") if name.strip()]
-    return read_inputs([locate_input(name) for name in names])

@@ -15,6 +15,7 @@ from toolkit.core.errors import CheckFailed
 def diff(before: str, after: str, check: bool, as_json: bool) -> None:
     """Tell how two runs' results differ, and what changed between them. It makes no run."""
     from toolkit.core.result_file import result_json
+    from toolkit.features.compare.result import CompareResult
     from toolkit.runs.rerun.explanation import explain
     from toolkit.runs.rerun.report import summary_lines
     from toolkit.tracking.store import Store
@@ -22,7 +23,7 @@ def diff(before: str, after: str, check: bool, as_json: bool) -> None:
 
     store = Store.locate(Path.cwd())
     runs = [read_run(store, run_id) for run_id in (before, after)]
-    result = explain(*runs)
+    result = explain(runs[0], runs[1], CompareResult.repeats)  # only it ever lacked provenance
     if as_json:
         click.echo(result_json({"recipe": "diff", "run_id": None}, result), nl=False)
     else:

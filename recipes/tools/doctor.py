@@ -15,11 +15,11 @@ def doctor(build: bool, check: bool) -> None:
 
     It also closes the runs of this machine that are RUNNING although their process is gone.
     """
-    from toolkit.backends.oneflow_env import ensure_python
+    from toolkit.backends.oneflow_env import environment
     from toolkit.runs import health
 
     if build:
-        ensure_python()
+        environment().ensure()
     broken = []
     for finding in health.examine(Path.cwd()):
         click.echo(f"{finding.state:8}{finding.subject:9}{finding.detail}")

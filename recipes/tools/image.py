@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from recipes.options.common import Recipe, typed_settings
+from recipes.options.common import Recipe
 from toolkit import __version__
 from toolkit.core.errors import InputError, SamerunError, suggest
 
@@ -46,7 +46,7 @@ def run(ctx: click.Context, tag: str, gpus: bool, name: str, arguments: tuple[st
 
     recipe, folder = _recipe(ctx, name), Path.cwd()
     with recipe.make_context(name, list(_as_flags(arguments)), parent=ctx) as parsed:
-        options, settings = parsed.params, typed_settings()
+        options, settings = parsed.params, parsed.obj.settings
     containers.find_image(tag)
     store = Store.locate(folder)
     client = store.connect()

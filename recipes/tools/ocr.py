@@ -4,15 +4,14 @@ import json
 
 import click
 
-from recipes import crnn_inputs
 from recipes.options import crnn as crnn_options
-from recipes.options.common import locate_input
-from recipes.places import scratch_folder
+from recipes.options.common import ContextCommand
 from toolkit.core import defaults
 from toolkit.core.errors import InputError
+from toolkit.runs.context import RunContext
 
 
-@click.command()
+@click.command(cls=ContextCommand)
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
 @click.option("--model", metavar="URI|FILE", default=crnn_options.CHAMPION_URI, show_default=True)
 @crnn_options.stored_alphabet_option
@@ -20,6 +19,7 @@ from toolkit.core.errors import InputError
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 @click.option("--json", "as_json", is_flag=True, help="Print each text with its confidence.")
 def ocr(
+    context: RunContext,
     images: tuple[str, ...],
     model: str,
     alphabet: str | None,
@@ -31,22 +31,25 @@ def ocr(
 
     An image that cannot be read gets an empty line, and the exit code is then 2.
     """
+    from toolkit.backends.config import WorkerConfig
     from toolkit.backends.devices import choose_device
-    from toolkit.backends.pool import default_threads, own_torch
     from toolkit.features.crnn.alphabet import read_alphabet
     from toolkit.features.crnn.labels import Labelled
-    from toolkit.features.crnn.recogniser import open_recogniser, prepared
+    from toolkit.features.crnn.recogniser import Recogniser, prepared
+    from toolkit.features.crnn.registration import fetch_weights
     from toolkit.features.crnn.samerun_crnn.lines import BadImage
 
-    weights, rows, faults = crnn_inputs.stored_weights(model), [], []
-    spec = own_torch("crnn", default_threads(), defaults.TIMEOUT_S, scratch_folder())
-    with open_recogniser(spec, choose_device(device, [spec]).name) as recogniser:
-        recogniser.load(weights, alphabet and read_alphabet(alphabet, locate_input), direction)
+    weights, rows, faults = fetch_weights(context, model), [], []
+    config = WorkerConfig.of({}, device=device, threads=None, seed=0, timeout_s=defaults.TIMEOUT_S)
+    pool, specs = context.pool, [config.lone_worker("crnn")]
+    with pool.running(specs, choose_device(pool, device, specs).name) as workers:
+        recogniser = Recogniser(workers)
+        recogniser.load(weights, alphabet and read_alphabet(alphabet, context.locate), direction)
         for image in images:
             text = confidence = None
             try:
                 ((_, line, _),) = prepared(recogniser.design, [Labelled(image, "")])
-                ((text, confidence),) = recogniser.read([line])
+                ((text, confidence),) = recogniser.first.read([line])
             except BadImage as error:
                 faults.append(f"{image} cannot be read: {error}.")
             rows.append({"image": image, "text": text, "confidence": confidence})

@@ -1,13 +1,17 @@
 """Chooses the one device that both sides use."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ..core.errors import SamerunError, WorkerError
-from .pool import running
-from .process import WorkerSpec
+from .pool import Pool
+from .proxy import WorkerSpec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,21 @@ def has_nvidia_driver() -> bool:
     return any(Path(node).exists() for node in nodes) or shutil.which("nvidia-smi") is not None
 
 
-def cuda_obstacle(specs: Sequence[WorkerSpec]) -> str | None:
+def ask_driver(ask: Callable[[Any, list[Any]], T]) -> T | None:
+    """Give `ask` the NVML module and each GPU's handle. Return None if the driver cannot say."""
+    if not has_nvidia_driver():
+        return None
+    import pynvml
+
+    with suppress(pynvml.NVMLError), ExitStack() as stack:
+        pynvml.nvmlInit()
+        stack.callback(pynvml.nvmlShutdown)
+        gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return ask(pynvml, list(gpus))
+    return None
+
+
+def cuda_obstacle(pool: Pool, specs: Sequence[WorkerSpec]) -> str | None:
     """Say why not all of these can use CUDA, or return None.
 
     Seeing a GPU is not enough: OneFlow's wheel has no code for newer cards, and finds that out
@@ -30,23 +48,23 @@ def cuda_obstacle(specs: Sequence[WorkerSpec]) -> str | None:
     """
     if not has_nvidia_driver():
         return "this machine has no NVIDIA driver"
-    with running(specs) as workers:
+    with pool.running(specs) as workers:
         for worker in workers:
-            name = f"{worker.spec.backend.name} {worker.info['version']}"
-            if not worker.info["sees_cuda"]:
+            name = f"{worker.spec.backend.name} {worker.info.version}"
+            if not worker.info.sees_cuda:
                 return f"{name} sees no usable GPU"
             try:
-                worker.call("use_device", device="cuda")
+                worker.runner.use_device("cuda")
             except WorkerError as error:
                 return f"{name} sees a GPU but cannot compute on it ({error})"
     return None
 
 
-def choose_device(requested: str, specs: Sequence[WorkerSpec]) -> DeviceChoice:
+def choose_device(pool: Pool, requested: str, specs: Sequence[WorkerSpec]) -> DeviceChoice:
     """Resolve auto, cpu or cuda. Asking for CUDA where it does not work is an error."""
     if requested == "cpu":
         return DeviceChoice("cpu", "requested")
-    obstacle = cuda_obstacle(specs)
+    obstacle = cuda_obstacle(pool, specs)
     if obstacle is None:
         reason = "requested" if requested == "cuda" else "auto: both sides computed on the GPU"
         return DeviceChoice("cuda", reason)

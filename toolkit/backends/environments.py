@@ -101,7 +101,12 @@ class Environment:
                 f"Check the network and that {self.size_gb} GB are free. Set UV_DEFAULT_INDEX to "
                 "use a package mirror, or SAMERUN_CACHE_DIR to build elsewhere."
             )
-            self._uv(install + ["--no-deps"] * self.exact, partial, "install the packages", remedy)
+            self._uv(
+                [*install, "--no-deps"] if self.exact else install,
+                partial,
+                "install the packages",
+                remedy,
+            )
             shutil.rmtree(target, ignore_errors=True)
             partial.rename(target)
         finally:

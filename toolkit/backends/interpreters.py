@@ -3,11 +3,11 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..core.errors import InputError
-from .registry import BACKENDS
+from ..core.files import Locate
 
 MIN_VERSION = (3, 10)  # that worker code runs on
 _PROBE = """
@@ -18,15 +18,14 @@ print("samerun", *sys.version_info[:2], *(n for n in sys.argv[1:] if importlib.u
 """
 
 
-def check_python(name: str, locate: Callable[[str], Path], role: str, framework: str) -> Path:
+def check_python(name: str, locate: Locate, role: str, framework: str) -> Path:
     """Return the interpreter that a path, an environment's folder or a command names."""
     option, path = f"--{role}-python", locate(name)
     if not path.exists() and (on_path := shutil.which(name)):
         path = Path(on_path)
     # Never resolved: a virtual environment's interpreter is a link to one without its packages.
     python = (path / "bin" / "python" if path.is_dir() else path).absolute()
-    frameworks = dict.fromkeys(backend.framework for backend in BACKENDS.values())
-    command = [str(python), "-c", _PROBE, "numpy", *frameworks]
+    command = [str(python), "-c", _PROBE, "numpy", *dict.fromkeys([framework, "torch", "oneflow"])]
     try:
         answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     except OSError as error:

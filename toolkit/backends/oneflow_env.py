@@ -12,30 +12,14 @@ BUILD_PINS = PINS.with_name("oneflow-build.txt")
 SIZE_GB = 4
 
 
-def unsupported_reason() -> str | None:
-    """Say why OneFlow cannot exist on this machine and what does work, or return None."""
-    system, machine = platform.system(), platform.machine()
-    if (system, machine) == ("Linux", "x86_64"):
-        return None
-    return (
-        f"OneFlow 0.9.0 exists only for Linux on x86-64, and this is {system} on {machine}. "
-        "PyTorch against PyTorch works here: samerun compare --candidate torch "
-        "(with make: make compare ARGS='-P candidate=torch')."
-    )
-
-
 def environment() -> Environment:
+    """Return the one for the current pins, or say why this machine can have none."""
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) != ("Linux", "x86_64"):
+        raise SamerunError(
+            f"OneFlow 0.9.0 exists only for Linux on x86-64, and this is {system} on {machine}. "
+            "PyTorch against PyTorch works here: samerun compare --candidate torch "
+            "(with make: make compare ARGS='-P candidate=torch')."
+        )
     pins = PINS.read_text(), BUILD_PINS.read_text()
     return Environment("oneflow", "OneFlow", PYTHON_VERSION, *pins, size_gb=SIZE_GB)
-
-
-def folder() -> Path:
-    """Return where the environment for the current pins is, or will be."""
-    return environment().folder
-
-
-def ensure_python() -> Path:
-    """Return the environment's interpreter, building the environment if need be."""
-    if reason := unsupported_reason():
-        raise SamerunError(reason)
-    return environment().ensure()

@@ -1,97 +1,67 @@
 """Starts workers side by side, and ends them whatever happens."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import psutil
+from ..core.errors import SamerunError, WorkerError
+from ..worker.server import WorkerInfo
+from .process import ProcessWorker
+from .proxy import LocalWorker, Worker, WorkerSpec, begin
 
-from ..core.errors import InputError, WorkerError
-from .process import Worker, WorkerSpec
-from .registry import BACKENDS
-
-_watchers: list[dict[str, dict[str, Any]]] = []
+Starting = tuple[Worker, Callable[[], WorkerInfo]]
 
 
-@contextmanager
-def watching() -> Iterator[dict[str, dict[str, Any]]]:
-    """Yield a dict that gains a description of each role's worker in the block."""
-    _watchers.append({})
-    try:
-        yield _watchers[-1]
-    finally:
-        _watchers.pop()
+class Pool:
+    """The workers of one run. `described` gains an entry for each role that has been started.
 
+    With `in_process`, a side that needs no other interpreter runs in this process.
+    """
 
-@contextmanager
-def running(specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[Worker]]:
-    """Yield a fresh worker for each spec, with its framework imported and the device in use."""
-    with ExitStack() as stack:
-        workers = []
+    def __init__(self, log_folder: Path, in_process: bool = False) -> None:
+        self._log_folder, self._in_process = log_folder, in_process
+        self._early: list[Starting] = []
+        self.described: dict[str, WorkerInfo] = {}
+
+    def start_early(self, specs: Sequence[WorkerSpec]) -> None:
+        """Let these import their frameworks while the host opens its store."""
         for spec in specs:
-            workers.append(worker := Worker(spec))
-            stack.callback(worker.close)
-        for worker in workers:
-            backend, threads = worker.spec.backend, worker.spec.threads
-            worker.submit("start", framework=backend.framework, mode=backend.mode, threads=threads)
-        for worker in workers:
-            try:
-                worker.info = worker.result()
-            except WorkerError as error:
-                python = worker.spec.python
-                remedy = f"Check {python}." if python else "`samerun doctor` says how to mend it."
-                raise WorkerError(f"{error}\n{remedy}") from error
-        for worker in workers:
-            worker.info["gpu"] = worker.call("use_device", device=device)
-            for seen in _watchers:
-                seen[worker.spec.role] = worker.info
-        yield workers
+            with suppress(SamerunError):  # `running` meets it again, when there is a run to fail
+                if spec.python or not (own := spec.backend.installation) or own().built_python():
+                    self._early.append(self._start(spec, is_early=True))
 
+    def close(self) -> None:
+        while self._early:
+            self._early.pop()[0].close()
 
-def own_torch(name: str, threads: int, timeout_s: float, log_folder: Path) -> WorkerSpec:
-    """Describe a lone worker in samerun's own environment, which is no side of a comparison."""
-    log = log_folder / f"{name}.log"
-    return WorkerSpec(name, BACKENDS["torch"], threads, timeout_s, log, is_named=False)
+    @contextmanager
+    def running(self, specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[Worker]]:
+        """Yield a fresh worker for each spec, with its framework imported and the device in use."""
+        with ExitStack() as stack:
+            started = []
+            for spec in specs:
+                early = next((at for at, e in enumerate(self._early) if e[0].spec == spec), None)
+                started.append(self._start(spec) if early is None else self._early.pop(early))
+                stack.callback(started[-1][0].close)
+            for worker, described in started:
+                try:
+                    worker.info = described()
+                except WorkerError as error:
+                    python = worker.spec.python
+                    remedy = (
+                        f"Check {python}." if python else "`samerun doctor` says how to mend it."
+                    )
+                    raise WorkerError(f"{error}\n{remedy}") from error
+            for worker, _ in started:
+                worker.info = replace(worker.info, gpu=worker.runner.use_device(device))
+                self.described[worker.spec.role] = worker.info
+            yield [worker for worker, _ in started]
 
-
-def load_part(workers: Sequence[Worker], module: str) -> None:
-    """Have such workers import a module of ours. `part.NAME` then calls a method of its `Part`."""
-    call_each(workers, "load_part", root=str(Path(__file__).resolve().parents[2]), module=module)
-
-
-def call_each(workers: Sequence[Worker], operation: str, **arguments: Any) -> list[Any]:
-    """Run one operation in all workers at once. Not for anything that is timed."""
-    for worker in workers:
-        worker.submit(operation, **arguments)
-    return collect(workers)
-
-
-def collect(workers: Sequence[Worker]) -> list[Any]:
-    """Wait for what each worker was given. A user's mistake leaves them all ready for more."""
-    values, mistakes = [], []
-    for worker in workers:
-        try:
-            values.append(worker.result())
-        except InputError as mistake:
-            mistakes.append(mistake)
-    if mistakes:
-        raise mistakes[0]
-    return values
-
-
-def default_threads() -> int:
-    """Return the number of physical cores, or fewer if this process may use fewer."""
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
-    return min(cores, allowed, _quota_cores() or cores)
-
-
-def _quota_cores() -> int | None:
-    """Return a container's CPU quota. Threads beyond it are throttled, which ruins timings."""
-    try:
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):  # no cgroup v2, or the quota is "max"
-        return None
-    return max(1, quota // period)
+    def _start(self, spec: WorkerSpec, is_early: bool = False) -> Starting:
+        # A rank finds its group by its variables, which need a process of their own too.
+        if self._in_process and not (spec.python or spec.backend.installation or spec.variables):
+            worker: Worker = LocalWorker(spec)
+        else:
+            worker = ProcessWorker(spec, self._log_folder / f"{spec.log_name or spec.role}.log")
+        return worker, begin(worker.session.start, spec.backend.runner, spec.threads, is_early)

@@ -5,34 +5,19 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError, WorkerError, WorkerExhausted
+from ..core.errors import WorkerError, WorkerExhausted
 from ..core.interrupts import shielded
 from ..worker import wire
-from .registry import Backend
+from ..worker.server import Request
+from .proxy import Worker, WorkerSpec
 
-_BOOT = Path(__file__).parent / "worker" / "boot.py"
+_BOOT = Path(wire.__file__).with_name("boot.py")
 _POLL_S = 0.5
-
-
-@dataclass(frozen=True)
-class WorkerSpec:
-    """All that is needed to start a side's worker, as often as wanted."""
-
-    role: str
-    backend: Backend
-    threads: int
-    timeout_s: float  # for one request
-    log_path: Path
-    python: Path | None = None  # instead of the backend's own
-    is_named: bool = True  # in the message about a user's mistake
-    variables: Mapping[str, str] = field(default_factory=dict)
-    less_memory: str = "Try a smaller --batch-size or --input-shape."
 
 
 def _environment(spec: WorkerSpec) -> dict[str, str]:
@@ -48,20 +33,17 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
     }
 
 
-class Worker:
-    """A running worker. Requests go over a private socket; what it prints goes to its log."""
+class ProcessWorker(Worker):
+    """Requests go over a private socket, and what it prints goes to its log."""
 
-    def __init__(self, spec: WorkerSpec) -> None:
+    def __init__(self, spec: WorkerSpec, log_path: Path) -> None:
         """Start the process. The caller must `close` it."""
-        self.spec = spec
-        self.info: dict[str, Any] = {}
-        self._operation = ""
-        self._deadline = 0.0
+        super().__init__(spec)
         python = spec.python or spec.backend.python()
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(_POLL_S)
-        spec.log_path.parent.mkdir(parents=True, exist_ok=True)
-        with theirs, spec.log_path.open("ab") as log:
+        log_path.parent.mkdir(parents=True, exist_ok=True)
+        with theirs, log_path.open("ab") as log:
             try:
                 self._process = subprocess.Popen(
                     [python, _BOOT, str(theirs.fileno()), str(os.getpid())],
@@ -75,45 +57,20 @@ class Worker:
             except OSError as error:
                 self._socket.close()
                 raise WorkerError(f"{self} could not start {python}: {error.strerror}.") from error
-
-    def __str__(self) -> str:
-        return f"The {self.spec.role} worker ({self.spec.backend.name})"
+        self.pid = self._process.pid
 
     @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    @property
-    def alive(self) -> bool:
+    def alive(self) -> bool:  # type: ignore[override]
         return self._process.poll() is None
 
-    def call(self, operation: str, **arguments: Any) -> Any:
-        """Run one of the worker's `Operations` and return its value."""
-        self.submit(operation, **arguments)
-        return self.result()
-
-    def submit(self, operation: str, **arguments: Any) -> None:
-        """Start an operation, so that another worker can work meanwhile."""
-        self._operation = operation.rpartition(".")[2]
+    def _send(self, request: Request) -> None:
         self._deadline = time.monotonic() + self.spec.timeout_s
-        wire.send(self._write, {"operation": operation, "arguments": arguments})
+        wire.send(self._write, request)
 
-    def result(self) -> Any:
-        """Wait for the operation that was submitted."""
-        reply = wire.receive(lambda view: self._transfer(self._socket.recv_into, view))
-        if "failure" not in reply:
-            return reply["value"]
-        message = reply["message"]
-        if reply["failure"] == "mistake":
-            side = f"{self.spec.role.capitalize()} ({self.spec.backend.name}): "
-            raise InputError(side * self.spec.is_named + message)
-        if reply["failure"] == "memory":
-            detail = f"{message}. {self.spec.less_memory}"
-            raise self._failure("ran out of memory", detail, WorkerExhausted)
-        raise self._failure("failed", message)
+    def _receive(self) -> Any:
+        return wire.receive(lambda view: self._transfer(self._socket.recv_into, view))
 
     def close(self) -> None:
-        """End the worker and whatever it started. It holds nothing that needs saving."""
         with shielded():
             if self._socket.fileno() != -1:
                 with suppress(ProcessLookupError, PermissionError):
@@ -139,11 +96,6 @@ class Worker:
                     raise self._death() from None
                 if time.monotonic() > self._deadline:
                     raise self._hang() from None
-
-    def _failure(
-        self, what: str, detail: str, kind: type[WorkerError] = WorkerError
-    ) -> WorkerError:
-        return kind(f"{self} {what} during {self._operation!r}: {detail}")
 
     def _hang(self) -> WorkerError:
         self._process.send_signal(signal.SIGUSR1)  # it writes its Python stack to the log

@@ -8,12 +8,13 @@ from dataclasses import replace
 import psutil
 
 from ..core.files import scratch
-from .pool import collect, running
-from .process import Worker, WorkerSpec
+from .pool import Pool
+from .proxy import Worker, WorkerSpec, begin, collect
 
 
 @contextmanager
 def running_ranks(
+    pool: Pool,
     spec: WorkerSpec,
     device: str,
     world_size: int,
@@ -37,7 +38,7 @@ def running_ranks(
             replace(
                 spec,
                 threads=max(1, spec.threads // world_size),
-                log_path=spec.log_path.with_stem(f"{spec.role}_rank_{rank}"),
+                log_name=f"{spec.role}_rank_{rank}",
                 variables={
                     **shared,
                     "RANK": str(rank),
@@ -47,10 +48,11 @@ def running_ranks(
             )
             for rank in range(world_size)
         ]
-        with running(specs, device) as workers:
+        with pool.running(specs, device) as workers:
             # A TCP store would listen everywhere.
-            group = {"meeting": meeting or (folder / "meeting").as_uri(), "backend": backend}
-            for rank, worker in enumerate(workers):
-                worker.submit("adapter.join", rank=rank, world_size=world_size, gpu=rank, **group)
-            collect(workers)
+            meeting = meeting or (folder / "meeting").as_uri()
+            collect(
+                begin(worker.eager.join, rank, world_size, rank, meeting, backend)
+                for rank, worker in enumerate(workers)
+            )
             yield workers

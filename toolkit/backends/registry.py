@@ -5,37 +5,40 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from . import oneflow_env
+from .environments import Environment
+
 
 @dataclass(frozen=True)
 class Backend:
-    """A framework, the mode that it runs in, and how to get an interpreter that has it."""
+    """A runner, and what the host must know of it before it runs."""
 
     name: str
-    framework: str  # the worker's adapter
-    python: Callable[[], Path]
-    counters: tuple[str, ...]  # operation counters that understand its models
+    runner: str  # its class: MODULE:NAME within `worker.runners`, or FILE.py:NAME
+    framework: str  # the module that its interpreter must have
+    installation: Callable[[], Environment] | None = None  # None is samerun's own
+    counters: tuple[str, ...] = ()  # third-party operation counters that understand its models
     environment: Mapping[str, str] = field(default_factory=dict)
-    mode: str = "eager"  # the worker's trainer
+    compiles: str | None = None  # the backend whose models it compiles
     queues_work: bool = False  # a call returns before its work is done, on a CPU too
     profiled_devices: tuple[str, ...] = ("cpu", "cuda")  # where its profiler gives kernel times
 
     @property
     def eager(self) -> "Backend":
         """The same framework in the mode that can be looked into."""
-        return BACKENDS[self.framework]
+        return BACKENDS[self.compiles] if self.compiles else self
+
+    def python(self) -> Path:
+        """Return its interpreter, whose environment is built on first use."""
+        return self.installation().ensure() if self.installation else Path(sys.executable)
 
 
-def _oneflow_python() -> Path:
-    from .oneflow_env import ensure_python
-
-    return ensure_python()
-
-
-_TORCH = Backend("torch", "torch", lambda: Path(sys.executable), counters=("thop",))
+_TORCH = Backend("torch", "pytorch:TorchRunner", "torch", counters=("thop",))
 _ONEFLOW = Backend(
     "oneflow",
+    "oneflow:OneFlowRunner",
     "oneflow",
-    _oneflow_python,
+    oneflow_env.environment,
     counters=("flowflops_eager", "flowflops_graph"),
     environment={"ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION": "0"},  # on by default
     queues_work=True,
@@ -47,8 +50,8 @@ BACKENDS = {
     for backend in (
         _TORCH,
         _ONEFLOW,
-        replace(_TORCH, name="torch-compile", mode="compile"),
-        replace(_ONEFLOW, name="oneflow-graph", mode="graph"),
+        replace(_TORCH, name="torch-compile", runner="pytorch:CompiledRunner", compiles="torch"),
+        replace(_ONEFLOW, name="oneflow-graph", runner="oneflow:GraphRunner", compiles="oneflow"),
     )
 }
 

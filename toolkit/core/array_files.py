@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..worker.wire import Tensors
+from .arrays import Tensors
 from .errors import InputError
 
 MAX_ARRAYS = 64

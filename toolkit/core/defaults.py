@@ -11,3 +11,6 @@ STEPS = 3
 MARGIN = 0.03
 SEED = 0
 TIMEOUT_S = 600
+CASE_TIMEOUT_S = 20  # of one operator's case
+LEAST_SPEED = 0.9
+GENERATED_LINES = 8192  # in an epoch

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
 
 
@@ -41,7 +42,7 @@ def os_error_text(error: OSError) -> str:
         f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     )
     remedy = " Free some space, or set TMPDIR if that is a scratch folder."
-    return text + remedy * is_disk_full(error)
+    return text + remedy if is_disk_full(error) else text
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -51,3 +52,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(wanted, names, n=3, cutoff=0.6)
     near = near or [n for n in names if wanted and wanted in n][:3]
     return f" Did you mean {' or '.join(near)}?" if near else ""
+
+
+def one_line(error: BaseException) -> str:
+    """Name the error with the first line of its text. The log keeps the rest."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

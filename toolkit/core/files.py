@@ -2,11 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import InputError
+
+Locate = Callable[[str], Path]  # finds a file that an option names
 
 
 def readable(path: Path, what: str) -> Path:

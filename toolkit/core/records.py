@@ -1,10 +1,7 @@
 """What a recipe wants shown in MLflow, as plain data."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Self
-
-from ..provenance.capture import Provenance
 
 FINDING_TAG = "samerun.finding"
 
@@ -24,17 +21,3 @@ class Record:
         if value is not None:
             self.metrics.append((key, value, step))
         return self
-
-
-def provenance_tags(provenance: Provenance) -> dict[str, str]:
-    """Return what is worth filtering runs by."""
-    tags = {"samerun.host": provenance.host}
-    for label, checkout in provenance.source.git.items():
-        tags[f"git.{label}"] = (checkout.commit or "no commit") + " with changes" * checkout.dirty
-    return tags | ({"samerun.image": provenance.image} if provenance.image else {})
-
-
-def as_markdown(lines: list[str]) -> str:
-    """Return Markdown that shows these lines as they are."""
-    escaped = (re.sub(r"([\\`*_\[\]#|~!])", r"\\\1", " ".join(line.split())) for line in lines)
-    return "  \n".join(line.replace("&", "&amp;").replace("<", "&lt;") for line in escaped)

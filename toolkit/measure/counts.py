@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
-from ..backends.pool import running
-from ..backends.process import Worker
+from ..backends.pool import Pool
+from ..backends.proxy import Worker
+from ..core.arrays import Inputs
 from ..core.errors import SamerunError
-from ..worker.wire import Inputs
+from ..worker.flops.counters import Counters
+from ..worker.protocols import ModelSpec
 
 # Counters differ by a few percent in whether they count normalisation and pooling. More than this
 # means that one misses or doubles a layer.
@@ -41,23 +43,19 @@ def compared_with(count: Count, our_macs: int | None, samples: int = 1) -> Count
 
 
 def count_operations(
-    worker: Worker, source: dict[str, Any], shape: Sequence[int], inputs: Inputs | None = None
-) -> list[Count]:
+    pool: Pool, worker: Worker, model: ModelSpec, shape: Sequence[int], inputs: Inputs | None = None
+) -> Iterator[Count]:
     """Run the backend's counters on the CPU, on one sample of that shape or on `inputs`.
 
     The worker is fit for nothing else afterwards.
     """
-    return list(_counts(worker, {"source": source, "shape": shape, "inputs": inputs}))
-
-
-def _counts(worker: Worker, arguments: dict[str, Any]) -> Iterator[Count]:
     side = worker.spec.role
     with ExitStack() as replacements:
         for counter in worker.spec.backend.counters:
             if not worker.alive:
-                (worker,) = replacements.enter_context(running([worker.spec]))
+                (worker,) = replacements.enter_context(pool.running([worker.spec]))
             try:
-                macs, params = worker.call("count", counter=counter, **arguments)
+                macs, params = worker.attach(Counters).other(counter, model, shape, inputs)
             except SamerunError as error:
                 worker.close()  # it may be stuck in graph mode
                 yield Count(side, counter, "failed", error=str(error))

@@ -1,9 +1,10 @@
 """What a forward pass costs, by module and by kind: samerun's own count, used by every recipe."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+
+from ..worker.flops.count import Counted
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,14 @@ class Cost:
     uncounted: tuple[Uncounted, ...]
 
 
-def summarise_cost(counted: Mapping[str, Any]) -> Cost:
-    """Add up what `worker.flop_count.count_macs` returns."""
+def summarise_cost(counted: Counted) -> Cost:
     kinds: Counter[str] = Counter()
     macs: Counter[str] = Counter()
     params: Counter[str] = Counter()
-    for module, kind, own in counted["macs"]:
+    for module, kind, own in counted.macs:
         kinds[kind] += own
         macs.update(dict.fromkeys(_holders(module), own))
-    for module, _, own in counted["modules"]:
+    for module, _, own in counted.modules:
         params.update(dict.fromkeys(_holders(module), own))
     return Cost(
         flops=2 * macs[""],
@@ -64,10 +64,10 @@ def summarise_cost(counted: Mapping[str, Any]) -> Cost:
         kinds=tuple(KindCost(kind, 2 * total, total) for kind, total in kinds.most_common()),
         modules=tuple(
             ModuleCost(name, class_name, 2 * macs[name], macs[name], params[name])
-            for name, class_name, _ in counted["modules"]
+            for name, class_name, _ in counted.modules
             if macs[name] or params[name]
         ),
-        uncounted=tuple(Uncounted(*item) for item in counted["uncounted"]),
+        uncounted=tuple(Uncounted(*item) for item in counted.uncounted),
     )
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy  # its parts load on first use, and a run that times nothing uses none
 
+from ..backends.config import Allocator
 from .ratios import CONFIDENCE, Ratio, estimate_ratio
 from .speed import by_round
-from .timing import Allocator, Sample, Sampler, TimedSide, random_orders
+from .timing import Sample, Sampler, TimedSide, random_orders
 
 _MAX_RUNS = 1000  # within a budget
 _WARM_UP_SHARE = 0.15  # of the budget, at most
@@ -80,10 +81,10 @@ def latency_of(seconds: Sequence[float]) -> Latency:
 def _median_interval(times: np.ndarray) -> tuple[float, float]:
     """Take it from the ranks. Under six times are too few for that, and are taken as log-normal."""
     count, tail = len(times), (1 - CONFIDENCE) / 2
-    if rank := int(stats.binom.ppf(tail, count, 0.5)):
+    if rank := int(scipy.stats.binom.ppf(tail, count, 0.5)):
         return float(times[rank - 1]), float(times[-rank])
     logs = np.log(times)
-    reach = stats.t.ppf(1 - tail, count - 1) * logs.std(ddof=1) / math.sqrt(count)
+    reach = scipy.stats.t.ppf(1 - tail, count - 1) * logs.std(ddof=1) / math.sqrt(count)
     return math.exp(logs.mean() - reach), math.exp(logs.mean() + reach)
 
 

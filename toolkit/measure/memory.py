@@ -1,11 +1,10 @@
-"""The memory that a worker has used, and the allocator under which it is timed."""
+"""The memory that a worker has used."""
 
-import platform
 from dataclasses import dataclass
+from typing import Any
 
-from ..backends.process import Worker
-from ..core.errors import InputError
-from .timing import Allocator
+from ..backends.devices import ask_driver
+from ..backends.proxy import Worker
 
 
 @dataclass(frozen=True)
@@ -16,17 +15,9 @@ class Memory:
     peak_gpu_bytes: int | None
 
 
-def choose_allocator(requested: str) -> Allocator:
-    """Resolve auto, steady or system. Only glibc's malloc can be made steady."""
-    possible = platform.libc_ver()[0] == "glibc"
-    if requested == "steady" and not possible:
-        raise InputError("--allocator steady needs Linux with glibc. Use --allocator auto.")
-    return "steady" if possible and requested != "system" else "system"
-
-
 def peak_memory(worker: Worker, device: str) -> Memory:
     gpu_bytes = _gpu_bytes(worker.pid) if device == "cuda" else None
-    return Memory(worker.call("peak_resident_bytes"), gpu_bytes)
+    return Memory(worker.session.peak_resident_bytes(), gpu_bytes)
 
 
 def _gpu_bytes(pid: int) -> int | None:
@@ -35,15 +26,9 @@ def _gpu_bytes(pid: int) -> int | None:
     Their allocators keep what they once took, so the present use is the peak. The driver does
     not know the process by this id in a container or under WSL, and then the answer is None.
     """
-    import pynvml
 
-    try:
-        pynvml.nvmlInit()
-        try:
-            gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            users = [p for gpu in gpus for p in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)]
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return None
-    return sum(user.usedGpuMemory or 0 for user in users if user.pid == pid) or None
+    def ask(driver: Any, gpus: list[Any]) -> int | None:
+        users = [p for gpu in gpus for p in driver.nvmlDeviceGetComputeRunningProcesses(gpu)]
+        return sum(user.usedGpuMemory or 0 for user in users if user.pid == pid) or None
+
+    return ask_driver(ask)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy  # its parts load on first use, and a run that times nothing uses none
 from numpy.typing import ArrayLike
-from scipy import optimize, special, stats
 
 CONFIDENCE = 0.95
 
@@ -53,7 +53,9 @@ def judge_together(
         min(1.0, 2 * min(b.below(edge), 1 - b.below(-edge))) if b else 1.0 for b in posteriors
     ]
     judged: list[tuple[Ratio | None, SpeedVerdict]] = []
-    for posterior, doubt in zip(posteriors, stats.false_discovery_control(doubts), strict=True):
+    for posterior, doubt in zip(
+        posteriors, scipy.stats.false_discovery_control(doubts), strict=True
+    ):
         ratio = posterior.ratio() if posterior else None
         verdict = speed_verdict(ratio.interval, margin) if ratio else "inconclusive"
         is_chance = verdict in ("faster", "slower") and doubt > 1 - CONFIDENCE
@@ -70,14 +72,16 @@ class Posterior:
     weights: np.ndarray
 
     def below(self, value: float) -> float:
-        chance = special.ndtr((value - self.centres) / self.errors) @ self.weights
+        chance = scipy.special.ndtr((value - self.centres) / self.errors) @ self.weights
         return min(float(chance), 1.0)
 
     def ratio(self) -> Ratio:
         reach, tail = 5 * self.errors.max(), (1 - CONFIDENCE) / 2
         bounds = self.centres.min() - reach, self.centres.max() + reach
         low, middle, high = (
-            math.exp(optimize.brentq(lambda at, s: self.below(at) - s, *bounds, args=(share,)))
+            math.exp(
+                scipy.optimize.brentq(lambda at, s: self.below(at) - s, *bounds, args=(share,))
+            )
             for share in (tail, 0.5, 1 - tail)
         )
         return Ratio(middle, (low, high))
@@ -91,7 +95,7 @@ def _posterior(rounds: Sequence[ArrayLike], spread: float) -> Posterior | None:
     degrees = (kept - 1).sum()
     # The noise is itself estimated, so widen it as Student's t does.
     quantile = (1 + CONFIDENCE) / 2
-    widening = stats.t.ppf(quantile, degrees) / stats.norm.ppf(quantile)
+    widening = scipy.stats.t.ppf(quantile, degrees) / scipy.stats.norm.ppf(quantile)
     variances = widening**2 * max(squares.sum() / degrees, _MIN_VARIANCE) / kept
     return _combine(means, variances, spread)
 
@@ -115,7 +119,7 @@ def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> Posteri
     A few rounds cannot tell how much processes differ, and one round cannot at all. So average
     over that spread, under a half-Cauchy prior of scale `spread`, weighted by how well it fits.
     """
-    spreads = stats.halfcauchy.ppf((np.arange(_GRID) + 0.5) / _GRID, scale=spread)
+    spreads = scipy.stats.halfcauchy.ppf((np.arange(_GRID) + 0.5) / _GRID, scale=spread)
     precisions = 1 / (variances + spreads[:, None] ** 2)  # (grid, rounds)
     totals = precisions.sum(axis=1)
     centres = (precisions * means).sum(axis=1) / totals

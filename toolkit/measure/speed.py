@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from ..backends.config import Allocator
 from ..backends.registry import ROLES
+from ..worker.stopwatch import Block
 from .ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_ratio, speed_verdict
-from .timing import Allocator, Block, Sample
+from .timing import Sample
 
 # How much two processes of one program typically differ. Under the system allocator ResNet-18
 # showed 5% at 224 px and 19% at 64 px.

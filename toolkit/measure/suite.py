@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from .timing import MIN_PAIRS, Allocator, Sample, Sampler, TimedSide
+from ..backends.config import Allocator
+from .timing import MIN_PAIRS, Sample, Sampler, TimedSide
 
 ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
 _WARM_UP_PAIRS = 10  # as long as this many take is always allowed

@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal
+
+from ..backends.config import Allocator
+from ..worker.stopwatch import Block
 
 MIN_PAIRS = 3  # fewer say next to nothing about the noise
 _MAX_ROUNDS = 10
@@ -18,22 +20,6 @@ BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share it
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
 _SYSTEM_SHARE = 0.025  # of the budget, in each round, before the allocator is made steady
-
-Allocator = Literal["system", "steady"]
-
-
-@dataclass(frozen=True)
-class Block:
-    """Figures per call, read inside the process that did the work."""
-
-    calls: int
-    phases_s: dict[str, float]
-    cpu_s: float
-    page_faults: float
-
-    @property
-    def total_s(self) -> float:
-        return sum(self.phases_s.values())
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
+from ..core.arrays import Array, Inputs, arrays_of, map_inputs
 from ..core.errors import InputError
-from ..worker.wire import Array, Inputs, arrays_of, map_inputs
+from ..worker.protocols import TrainingBatch
 from .input_files import MAX_VALUES, RealInputs
 
 MAX_DIMENSIONS = 5
@@ -90,11 +90,10 @@ class Batches:
         varied: Inputs = map_inputs(first, vary)
         return varied
 
-    def training(self, index: int, classes: int | None) -> dict[str, Any]:
-        """Return the `inputs` and `labels` of a step. Only a classifier has labels."""
+    def training(self, index: int, classes: int | None) -> TrainingBatch:
         rng = generator(self.seed, Stream.LABELS, index)
         labels = rng.integers(classes, size=self.size) if classes else None
-        return {"inputs": self.inputs(Stream.TRAINING, index), "labels": labels}
+        return TrainingBatch(self.inputs(Stream.TRAINING, index), labels)
 
     def _noise(self, rng: np.random.Generator) -> Array:
         """Return float32 noise whose mean and contrast vary by sample and channel.

@@ -4,23 +4,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..backends.pool import call_each
+from ..backends.proxy import together
+from ..core.arrays import Tensors
 from ..core.errors import WorkerError
-from ..worker.wire import Tensors
 from .batches import Batches, Stream
 from .pair import Pair
 from .replay import ROOT, Observation, replay
-from .verdict import TOLERANCE, Fault, LayerError, Parity, amount_text, fault_text
+from .rules import RULES
+from .verdict import Fault, LayerError, Parity, amount_text, fault_text
 
-# Tighter than the model's, because later layers magnify a layer's error. Buffers are not
-# magnified, and OneFlow updates them with a float32 factor.
-LAYER_TOLERANCE = 1e-6
 _PHASES = ("forward", "backward", "buffers")
-LAYER_TOLERANCES = {
-    "float64": dict(zip(_PHASES, (LAYER_TOLERANCE, LAYER_TOLERANCE, TOLERANCE), strict=True)),
-    # A gradient is a sum over the whole batch, whose terms largely cancel.
-    "float32": dict(zip(_PHASES, (1e-4, 1e-3, 1e-4), strict=True)),
-}
 
 
 class Locator:
@@ -61,7 +54,7 @@ class Locator:
         )
 
     def _is_wrong(self, seen: Observation) -> bool:
-        return seen.error > LAYER_TOLERANCES[self._parity.rule][seen.phase]
+        return seen.error > RULES[self._parity.rule].layer_tolerances[seen.phase]
 
     def _replay(self, only: Collection[str]) -> Iterator[Observation]:
         for inputs, training in self._passes:
@@ -85,16 +78,17 @@ class Locator:
         ]
 
     def _with_settings(self, fault: Fault) -> Fault:
-        ours, theirs = call_each(self._pair.workers, "read_settings", layer=fault.layer)
+        readers = (worker.inspectable.read_settings for worker in self._pair.workers)
+        ours, theirs = together(readers)(fault.layer or ROOT)
         settings = {
-            name: (value, theirs["values"][name])
-            for name, value in ours["values"].items()
-            if theirs["values"].get(name, value) != value
+            name: (value, theirs.values[name])
+            for name, value in ours.values.items()
+            if theirs.values.get(name, value) != value
         }
         named = [f"{name}: {_shown(a)} against {_shown(b)}" for name, (a, b) in settings.items()]
         # Containers go by many names, whatever they compute.
-        if ours["leaf"] and ours["kind"] != theirs["kind"]:
-            named.insert(0, f"{ours['kind']} against {theirs['kind']}")
+        if ours.is_leaf and ours.kind != theirs.kind:
+            named.insert(0, f"{ours.kind} against {theirs.kind}")
         if not named:
             return fault
         cause = ", ".join(named) if settings else f"{named[0]}; {fault.cause}"
@@ -105,7 +99,7 @@ class Locator:
         patched = {fault.layer or ROOT: fault.settings for fault in faults if fault.settings}
         for layer, settings in patched.items():
             values = {name: ours for name, (ours, _) in settings.items()}
-            self._pair.candidate.call("write_settings", layer=layer, values=values)
+            self._pair.workers[1].inspectable.write_settings(layer, values)
         again = self._replay(patched) if patched else ()
         still = {seen.layer for seen in again if self._is_wrong(seen)}
         return [

@@ -1,5 +1,6 @@
 """A model's real inputs, from .npy and .npz files or from arrays."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..core.array_files import read_arrays
+from ..core.arrays import Array, Tensors
 from ..core.errors import InputError
-from ..core.files import readable
-from ..worker.wire import Array, Tensors
+from ..core.files import Locate, readable
 
 MAX_VALUES = 1 << 28  # 2 GB in float64
 
@@ -32,6 +33,15 @@ class RealInputs:
 
     def batch_size(self, wanted: int) -> int:
         return min(wanted, len(self.first)) if self.has_samples else len(self.first)
+
+
+def real_inputs(text: str | None, locate: Locate) -> RealInputs | None:
+    """Read the files of --inputs. The name of a file that exists may hold commas."""
+    if text is None:
+        return None
+    whole = os.path.isfile(locate(text))
+    names = [text] if whole else [name.strip() for name in text.split(",") if name.strip()]
+    return read_inputs([locate(name) for name in names])
 
 
 def read_inputs(paths: Sequence[Path]) -> RealInputs:

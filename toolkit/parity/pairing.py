@@ -3,36 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 
 from ..core.errors import InputError, suggest
+from ..worker.protocols import Layout, Pairing
 from .name_map import NameMap, covers
 
 _SHOWN = 25  # of each kind
 
 Shapes = Mapping[str, Sequence[int]]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A model's state and layers, in its own names."""
-
-    shapes: dict[str, list[int]]
-    parameters: list[str]
-    layers: list[str]
-    tied: dict[str, str]  # a further name of a tensor: its first name
-    unkept: list[str]  # buffers that the backend is known not to update
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """`tensors` and `layers` lead from the reference's names to the candidate's."""
-
-    tensors: dict[str, str]
-    layers: dict[str, str]
-    transposed: list[str]
 
 
 def same_order(first: Sequence[int], second: Sequence[int]) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..backends.proxy import together
+from ..core.arrays import Output
 from .batches import Batches
 from .pair import Pair
 from .steps import Step
-from .tensors import Output, joint_gap
+from .tensors import joint_gap
 
 # Sound kernels that sum in another order differ by a few times. Half precision costs a thousand.
 _FINDING_FACTOR = 30
@@ -39,11 +41,13 @@ def train_freely(
     steps: list[Step] = []
     errors: tuple[list[float], list[float]] = [], []
     for index, exact_outputs in enumerate(float64_outputs):
-        answers = pair.both("differentiate", **batches.training(index, classes))
-        pair.both("update", keep=False)
+        answers = together(side.differentiate for side in pair.sides)(
+            batches.training(index, classes)
+        )
+        together(side.update for side in pair.sides)(keep=False)
         steps.append(Step.of(index, *answers))
         for side, exact, answer in zip(errors, exact_outputs, answers, strict=True):
-            side.append(joint_gap(exact, answer["output"]).relative_l2())
+            side.append(joint_gap(exact, answer.output).relative_l2())
         # Judged on the first step: after it, Adam makes any rounding grow chaotically.
         finding = precision_finding(errors[0][0], errors[1][0])
         yield Precision(finding, tuple(errors[0]), tuple(errors[1]), tuple(steps))

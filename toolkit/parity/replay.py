@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.pool import call_each, collect
-from ..worker.wire import Array, Inputs, Tensors
+from ..backends.proxy import begin, collect, together
+from ..core.arrays import Array, Inputs, Tensors
+from ..worker.protocols import Stop
 from .pair import Pair
 from .pairing import same_order
 from .tensors import Gap, group_errors, measure_gap
@@ -56,9 +57,9 @@ def comparable_boundaries(
 
     Equal sizes in unrelated shapes mean channels first against last, or windows against images.
     """
-    shapes = [{tuple(item[:3]): item[3] for item in side} for side in (ours, theirs)]
+    shapes = [{(way, *call): found for way, call, found in side} for side in (ours, theirs)]
     sides = (
-        [Boundary(way, layer, nth, len(found)) for way, layer, nth, found in side]
+        [Boundary(way, layer, nth, len(found)) for way, (layer, nth), found in side]
         for side in (ours, theirs)
     )
     shared = shared_boundaries(*sides)
@@ -82,25 +83,23 @@ def replay(
     pair: Pair, state: Tensors, inputs: Inputs, training: bool, only: Collection[str] = (ROOT,)
 ) -> Iterator[Observation]:
     """Yield what each stretch of code shows. With `only`, stop just in and under those layers."""
-    passing = {"inputs": inputs, "training": training}
-    listed = call_each(pair.workers, "list_boundaries", **passing)
+    reference, candidate = sides = [worker.inspectable for worker in pair.workers]
+    listed = together(side.list_boundaries for side in sides)(inputs, training)
     boundaries = [b for b in comparable_boundaries(*listed) if owner(b.layer, only) in only]
     pair.load(state)
     calls = [(b.layer, b.nth) for b in boundaries]
-    ours, theirs = call_each(pair.workers, "replay", calls=calls, **passing)
+    ours, theirs = together(side.replay for side in sides)(calls, inputs, training)
     running = [ROOT]
     for boundary in [*boundaries, Boundary("exit", ROOT, 1, 1)]:
         # The workers go on to the next boundary while the host compares this one.
-        pair.reference.submit("resume")
-        values = [
-            _shaped_like(*both) for both in zip(ours["values"], theirs["values"], strict=False)
-        ]
-        pair.candidate.submit("resume", values=values, tracked=ours["tracked"][: len(values)])
+        begun = [begin(reference.resume, None)]
+        values = [_shaped_like(*both) for both in zip(ours.values, theirs.values, strict=False)]
+        begun.append(begin(candidate.resume, Stop(values, ours.tracked[: len(values)], {})))
         entering = boundary.way == "enter"
         what = f"what it passes to {boundary.layer}" if entering else "its output"
         yield from _at_boundary(running[-1], what, ours, theirs, training)
         running = [*running, boundary.layer] if entering else running[:-1]
-        ours, theirs = collect(pair.workers)
+        ours, theirs = collect(begun)
     if training:
         layers = {boundary.layer for boundary in boundaries}
         yield from _of_state(pair.gaps("gradient", pair.parameters), layers, "backward")
@@ -108,12 +107,12 @@ def replay(
 
 
 def _at_boundary(
-    layer: str, what: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], training: bool
+    layer: str, what: str, ours: Stop, theirs: Stop, training: bool
 ) -> Iterator[Observation]:
-    values = enumerate(zip_longest(ours["values"], theirs["values"]))
+    values = enumerate(zip_longest(ours.values, theirs.values))
     gaps = {str(index): _gap(*both) for index, both in values}
     yield from _worst(layer, "forward", what if training else f"{what} in evaluation mode", gaps)
-    gradients = [_nonzero(side["gradients"]) for side in (ours, theirs)]
+    gradients = [_nonzero(side.gradients) for side in (ours, theirs)]
     keys = sorted({*gradients[0], *gradients[1]})
     gaps = {key: _gap(gradients[0].get(key), gradients[1].get(key)) for key in keys}
     yield from _worst(layer, "backward", "the gradient that it passes back", gaps)

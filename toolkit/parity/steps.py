@@ -1,8 +1,9 @@
 """What one training step gave on both sides."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
+from ..worker.protocols import StepOutput
 from .tensors import joint_gap
 
 
@@ -19,10 +20,9 @@ class Step:
     output_relative: float  # L2 norm of the difference over that of the reference
 
     @classmethod
-    def of(cls, step: int, reference: dict[str, Any], candidate: dict[str, Any]) -> Self:
-        """Summarise two answers of `Trainer.differentiate`."""
-        gap = joint_gap(reference["output"], candidate["output"])
-        losses = reference["loss"], candidate["loss"]
+    def of(cls, step: int, reference: StepOutput, candidate: StepOutput) -> Self:
+        gap = joint_gap(reference.output, candidate.output)
+        losses = reference.loss, candidate.loss
         return cls(
             step, *losses, abs(losses[0] - losses[1]), gap.largest, gap.mean, gap.relative_l2()
         )

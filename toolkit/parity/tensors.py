@@ -7,15 +7,13 @@ from itertools import zip_longest
 
 import numpy as np
 
-from ..worker.wire import Array
+from ..core.arrays import Array, Output
 
 # A tensor that is zero in exact arithmetic, such as the gradient of a bias before BatchNorm, holds
 # only rounding noise. Its errors are taken relative to this share of its group's median scale.
 FLOOR = 1e-3
 # For a group that is all but zero as a whole.
 ABSOLUTE_FLOOR = 1e-12
-
-Output = Array | list[Array]  # a model's one tensor, or its several
 
 
 @dataclass(frozen=True)
@@ -79,13 +77,19 @@ def output_gaps(name: str, reference: Output, candidate: Output) -> dict[str, Ga
     return {f"{name}[{index}]": measure_gap(*both) for index, both in enumerate(pairs)}
 
 
+def output_error(reference: Output, candidate: Output) -> float:
+    return max(group_errors(output_gaps("output", reference, candidate)).values())
+
+
 def joint_gap(reference: Output, candidate: Output) -> Gap:
     """Compare the float tensors of two outputs as if they were one."""
 
     def joined(output: Output) -> Array:
         if not isinstance(output, list):
             return output
-        return np.concatenate([array.ravel() for array in output if array.dtype.kind == "f"])
+        return np.concatenate(
+            [array.ravel() for array in output if array.dtype.kind == "f"] or [np.empty(0)]
+        )
 
     return measure_gap(joined(reference), joined(candidate))
 

@@ -15,7 +15,7 @@ _MIN_SENSITIVITY = 10
 _WIDEST_TOLERANCE = 0.1
 
 Verdict = Literal["match", "mismatch", "inconclusive"]
-Rule = Literal["float64", "float32"]
+RuleName = Literal["float64", "float32"]
 
 # What is compared, and the phase of training that it belongs to.
 PHASES = {
@@ -99,7 +99,8 @@ class Parity:
     checks: tuple[Check, ...] = ()
     layers: tuple[LayerError, ...] = ()
     location_error: str | None = None  # why the search for faulty layers ended early
-    rule: Rule = "float64"
+    rule: RuleName = "float64"
+    untested: tuple[str, ...] = ()  # what the verdict says nothing about, in words
 
 
 def amount_text(error: float, defect: str | None) -> str:
@@ -137,12 +138,28 @@ def _describe(check: Check) -> str:
     )
 
 
+def parity_of(
+    checks: Sequence[Check], sensitivity: float, steps_done: int, steps_wanted: int, rule: RuleName
+) -> Parity:
+    verdict, reason = judge(checks, sensitivity, steps_done, steps_wanted, rule)
+    return Parity(
+        verdict,
+        reason,
+        faults=find_faults(checks) if verdict == "mismatch" else (),
+        tolerance=max(check.tolerance for check in checks),
+        largest_error=max(check.error for check in checks),
+        input_sensitivity=sensitivity,
+        checks=tuple(checks),
+        rule=rule,
+    )
+
+
 def judge(
     checks: Sequence[Check],
     sensitivity: float,
     steps_done: int,
     steps_wanted: int,
-    rule: Rule = "float64",
+    rule: RuleName = "float64",
 ) -> tuple[Verdict, str]:
     """Return the verdict and its reason. `match` needs a test that could have failed."""
     faulty = [check for check in checks if check.is_fault]

@@ -9,15 +9,16 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from ..backends.pool import own_torch, running
-from ..backends.process import WorkerSpec
+from ..backends.config import WorkerConfig
+from ..backends.pool import Pool
+from ..core.arrays import Array, Tensors
 from ..core.errors import InputError, SamerunError
 from ..core.files import replacing
-from ..worker.checkpoints import unwrapped
-from ..worker.wire import Array, Tensors
+from ..worker.checkpoints import CheckpointReader, unwrapped
+from ..worker.protocols import Layout
 from .batches import Batches, Stream, generator
-from .pair import Pair
-from .pairing import Layout, key_differences
+from .pair import Reference
+from .pairing import key_differences
 
 CHECKPOINT_VERSION = 1
 _CALIBRATION_SAMPLES = 8  # the variance of two samples can be near 0, and blow the output up
@@ -36,27 +37,26 @@ def perturb(values: Array, rng: np.random.Generator) -> Array | None:
     return np.asarray(values + scale * rng.standard_normal(values.shape))
 
 
-def make_start(pair: Pair, batches: Batches) -> Tensors:
+def make_start(pair: Reference, batches: Batches) -> Tensors:
     """Perturb and calibrate the reference, and return its state."""
     rng = generator(batches.seed, Stream.WEIGHTS)
-    for tensors in pair.read_reference("state", pair.parameters):
+    for tensors in pair.reference_state(pair.parameters):
         changed = {n: new for n, old in tensors.items() if (new := perturb(old, rng)) is not None}
-        pair.reference.call("trainer.write_state", tensors=changed)
+        pair.reference.write_state(changed)
     calibration = replace(batches, size=max(batches.size, _CALIBRATION_SAMPLES))
-    pair.reference.call("trainer.calibrate", inputs=calibration.inputs(Stream.CALIBRATION))
+    pair.reference.calibrate(calibration.inputs(Stream.CALIBRATION))
     return _reference_state(pair)
 
 
-def read_weights(path: Path, like: WorkerSpec) -> Tensors:
+def read_weights(pool: Pool, config: WorkerConfig, path: Path) -> Tensors:
     """Read a checkpoint in a worker of samerun's own PyTorch, whatever the sides are."""
-    spec = own_torch("reader", like.threads, like.timeout_s, like.log_path.parent)
-    with running([spec]) as (reader,):
-        return dict(reader.call("read_checkpoint", path=str(path)))
+    with pool.running([config.lone_worker("reader")]) as (reader,):
+        return reader.attach(CheckpointReader).state_dict(path)
 
 
-def start_from(pair: Pair, weights: Tensors, path: Path) -> Tensors:
+def start_from(pair: Reference, weights: Tensors, path: Path) -> Tensors:
     """Give the reference these weights as they are, and return its state."""
-    layout = pair.layouts[0]
+    layout = pair.layout
     weights = _with_tied(unwrapped(weights, layout.shapes), layout)
     # BatchNorm's counter is absent from older checkpoints, and PyTorch loads those too.
     wanted = {
@@ -71,7 +71,7 @@ def start_from(pair: Pair, weights: Tensors, path: Path) -> Tensors:
             + "\n  ".join(lines)
         )
     for name, values in weights.items():
-        pair.reference.call("trainer.write_state", tensors={name: values})
+        pair.reference.write_state({name: values})
     return _reference_state(pair)
 
 
@@ -82,11 +82,11 @@ def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
     return {**{name: given[first] for name, first in tied.items() if first in given}, **weights}
 
 
-def _reference_state(pair: Pair) -> Tensors:
+def _reference_state(pair: Reference) -> Tensors:
     """Rounded to float32, so that the float32 and float64 runs start from the very same numbers."""
     return {
         name: values.astype(np.float32) if values.dtype.kind == "f" else values
-        for tensors in pair.read_reference("state", list(pair.shapes))
+        for tensors in pair.reference_state(list(pair.shapes))
         for name, values in tensors.items()
     }
 

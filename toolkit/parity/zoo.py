@@ -2,13 +2,14 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError, suggest
-from ..core.files import readable
+from ..core.files import Locate, readable
+from ..worker.protocols import ModelSpec
 from .name_map import NameMap, name_map_of
 
 _DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
@@ -36,14 +37,10 @@ class ModelSource:
     def zoo_entry(self) -> dict[str, Any]:
         return {} if self.path else ZOO.get(self.function, {})
 
-    def for_worker(self) -> dict[str, Any]:
-        return {
-            "path": str(self.path) if self.path else None,
-            "function": self.function,
-            "zoo_names": {"flowvision": self.zoo_entry.get("flowvision", self.function)},
-            "arguments": self.arguments,
-            "max_outputs": self.max_outputs,
-        }
+    @property
+    def spec(self) -> ModelSpec:
+        zoo_names = {"flowvision": self.zoo_entry.get("flowvision", self.function)}
+        return ModelSpec(self.function, self.path, self.arguments, zoo_names, self.max_outputs)
 
 
 def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> NameMap:
@@ -56,12 +53,10 @@ def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> N
     return replace(name_map_of(models[side].zoo_entry.get("names", {})), backwards=side == 0)
 
 
-def resolve_model(
-    text: str, locate: Callable[[str], Path] = Path, framework: str = "oneflow"
-) -> ModelSource:
+def resolve_model(text: str, locate: Locate = Path, framework: str = "oneflow") -> ModelSource:
     """Look a name up, in any case, or find a file. `locate` turns its name into a path."""
     name = text.strip()
-    known = [*ZOO, *(TORCHVISION_ONLY if framework == "torch" else ())]
+    known = [*ZOO, *(TORCHVISION_ONLY if framework != "oneflow" else ())]
     key = _DATA["aliases"].get(name.lower(), name.lower())
     if key in known:
         entry = ZOO.get(key, {})
@@ -76,7 +71,7 @@ def resolve_model(
         raise InputError(f"{name!r} names no function. Write it as {name}:FUNC.")
     file, colon, function = name.rpartition(":")
     if not colon:
-        others = ", or another classifier of torchvision" if framework == "torch" else ""
+        others = ", or another classifier of torchvision" if framework != "oneflow" else ""
         raise InputError(
             f"Unknown model {name!r}.{suggest(name, known)} "
             f"Give FILE.py:FUNC, or one of: {', '.join(ZOO)}{others}."
@@ -86,7 +81,7 @@ def resolve_model(
     return ModelSource(function, readable(locate(file), "the model file"))
 
 
-def split_models(text: str, locate: Callable[[str], Path]) -> list[str]:
+def split_models(text: str, locate: Locate) -> list[str]:
     """Return the models of `a,b` or `all`. The name of a file that exists may hold commas."""
     if text.strip().lower() == "all":
         return list(ZOO)

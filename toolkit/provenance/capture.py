@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ..core.packages import installed_packages
 from ..core.repeats import Repeats
@@ -44,8 +43,16 @@ class Provenance:
     files: dict[str, UserFile]  # by the name that an option gave
     source: SourceTrees
     repeats: Repeats
-    workers: dict[str, dict[str, Any]] = field(default_factory=dict)  # known once they have run
+    workers: Mapping[str, object] = field(default_factory=dict)  # known once they have run
     provenance_version: int = PROVENANCE_VERSION
+
+    def tags(self) -> dict[str, str]:
+        """Return what is worth filtering runs by."""
+        tags = {"samerun.host": self.host}
+        for label, checkout in self.source.git.items():
+            changes = " with changes" if checkout.dirty else ""
+            tags[f"git.{label}"] = (checkout.commit or "no commit") + changes
+        return tags | ({"samerun.image": self.image} if self.image else {})
 
 
 def capture(

@@ -7,10 +7,11 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from ..backends.devices import has_nvidia_driver
+from ..backends.devices import ask_driver
 
 IMAGE_VARIABLE = "SAMERUN_IMAGE_ID"  # set by `samerun image run`
 VARIABLES = (
@@ -67,21 +68,10 @@ def describe_hardware() -> Hardware:
 
 
 def _gpus_and_driver() -> tuple[str | None, str | None]:
-    if not has_nvidia_driver():
-        return None, None
-    import pynvml
+    def ask(driver: Any, gpus: list[Any]) -> tuple[str, str]:
+        return ", ".join(map(driver.nvmlDeviceGetName, gpus)), driver.nvmlSystemGetDriverVersion()
 
-    try:
-        pynvml.nvmlInit()
-        try:
-            gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            return ", ".join(
-                map(pynvml.nvmlDeviceGetName, gpus)
-            ), pynvml.nvmlSystemGetDriverVersion()
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return None, None
+    return ask_driver(ask) or (None, None)
 
 
 def named_variables() -> dict[str, str]:

@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import toolkit
-
 from . import git
 
 OWN = "samerun"  # the label of samerun's own tree
@@ -43,7 +41,7 @@ class Tree:
 
 def own_folder() -> Path:
     """Return the folder that holds samerun's packages: a clone, or site-packages."""
-    return Path(toolkit.__file__).resolve().parent.parent
+    return Path(__file__).resolve().parents[2]
 
 
 def own_tree() -> Tree:

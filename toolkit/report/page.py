@@ -16,27 +16,31 @@ from ..core.outcome import Outcome
 
 COLOURS = {"reference": "#0b63b6", "candidate": "#d9620b"}
 
+_FOLDER = Path(__file__).with_name("templates")
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("toolkit.report"),
+    loader=jinja2.FileSystemLoader(_FOLDER),
     autoescape=True,  # MLflow's UI runs the scripts in an HTML artifact
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
 # The one script that a page may run, named by its digest in the page's security policy.
-_SORTER = (Path(__file__).parent / "templates" / "sort.js").read_text()
+_SORTER = (_FOLDER / "sort.js").read_text()
 _TEMPLATES.globals |= {
     "sorter": _SORTER,
     "sorter_digest": base64.b64encode(hashlib.sha256(_SORTER.encode()).digest()).decode(),
 }
 
 
-def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+def render(template: Path, **values: Any) -> str:
+    """A template lies beside its feature's code, and extends base.html."""
+    return _TEMPLATES.from_string(template.read_text("utf-8")).render(values)
 
 
 def summary_page(summary: Sequence[str], outcome: Outcome) -> str:
-    return render("summary.html", title=summary[0], setup="", lines=summary[1:], outcome=outcome)
+    return render(
+        _FOLDER / "summary.html", title=summary[0], setup="", lines=summary[1:], outcome=outcome
+    )
 
 
 def new_plot(title: str, x_label: str, y_label: str, height: float = 3.3) -> Axes:

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ..backends.config import SidesConfig
-from ..core.outcome import Outcome
 from ..parity.batches import Batches
-from ..tracking.store import local_folder
 
 Table = list[list[str]]  # the first row is the heading
 
@@ -45,16 +43,3 @@ def batch_text(batches: Batches) -> str:
     files = ", ".join(file.name for file in batches.real.files)
     cut = f"batches of {batches.size}" if batches.real.has_samples else "one batch"
     return f"{cut} from {files}"
-
-
-def where_to_look(
-    outcome: Outcome, link: str, is_served: bool, artifact_uri: str, report_file: str
-) -> list[str]:
-    prefix = f"{folder}/" if (folder := local_folder(artifact_uri)) else "the run's artifact "
-    lines = [f"Run     {outcome.run_id}, {outcome.status}", f"Report  {prefix}{report_file}"]
-    if outcome.status == "FAILED":
-        lines.append(f"Logs    {prefix}logs")
-    return [
-        *lines,
-        f"UI      {link}" if is_served else f"UI      `samerun ui` or `make ui`, then {link}",
-    ]

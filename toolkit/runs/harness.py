@@ -3,43 +3,37 @@
 import logging
 import os
 import shutil
-import tempfile
+import sys
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-import click
-
-from ...recipes.options.common import RunOptions, located_inputs, typed_settings
 from .. import __version__
-from ..backends.pool import watching
 from ..core.errors import CheckFailed, SamerunError
-from ..core.files import replacing, scratch_prefix, write_atomically
+from ..core.files import replacing, write_atomically
 from ..core.interrupts import allow_interrupts, shielded
 from ..core.job import Job
 from ..core.outcome import Outcome, Status
-from ..core.records import FINDING_TAG, Record, provenance_tags
+from ..core.records import FINDING_TAG, Record
 from ..core.repeats import Repeats
 from ..core.result_file import RESULT_FILE, as_json_text, result_json
 from ..provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Provenance, capture
-from ..provenance.handover import received
 from ..provenance.snapshot import write_zip
 from ..report.page import summary_page
-from ..report.terminal import printable, where_to_look
+from ..report.terminal import printable
 from ..tracking.delivery import PendingRun, deliver
 from ..tracking.runs import Run, open_run
 from ..tracking.status_keeper import keep_status
-from ..tracking.store import Store
+from ..tracking.store import local_folder
 from ..tracking.tables import Rows, table_files, table_tags
-from .context import caller_folder, launcher_pid
+from .context import RunContext, launcher_pid
 
-log = logging.getLogger("toolkit")
+log = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
-_PARENT = "samerun.parent"
 
 R = TypeVar("R")
 
@@ -50,7 +44,7 @@ class Plan(Generic[R]):
 
     default_name: str
     config: object
-    job: Callable[[Path], Job[R]]  # what it writes under that folder becomes an artifact
+    job: Job[R]
     record: Callable[[R], Record]
     summary: Callable[[R], list[str]]  # a title, then the two lines that describe the run
     complaint: Callable[[R], str | None]  # why --check fails, if it does
@@ -62,155 +56,133 @@ class Plan(Generic[R]):
     copies: Mapping[str, Path] = field(default_factory=dict)  # where the user also wants those
 
 
-def execute(plan: Plan[R], options: RunOptions) -> None:
+def execute(context: RunContext, plan: Plan[R]) -> None:
     """Do the work as a run. Whatever goes wrong is raised once the run has been stored."""
-    context, store = click.get_current_context(), Store.locate(caller_folder())
-
-    def start(recipe: str) -> Run:
-        run = open_run(
-            store,
-            recipe,
-            options.experiment,
-            options.run_name,
-            plan.default_name,
-            plan.default_experiment,
-        )
-        context.meta[_PARENT] = run
-        return run
-
-    attempt = _Attempt(plan)
-    failure = None
+    attempt, failure = _Attempt(context, plan), None
     try:
-        attempt.perform(start, typed_settings())
-        failure = plan.failure(attempt.job.result)
-        if not failure and options.check and (complaint := plan.complaint(attempt.job.result)):
-            failure = CheckFailed(f"--check failed: {complaint}.")
+        attempt.perform()
+        failure = plan.failure(plan.job.result)
+        if not failure and context.options.check and (why := plan.complaint(plan.job.result)):
+            failure = CheckFailed(f"--check failed: {why}.")
     finally:
         with shielded():
-            if attempt.run and attempt.outcome:
-                _show(attempt, attempt.run, attempt.outcome, options.as_json)
-                files = plan.files(attempt.job.result) if plan.copies else {}
+            if outcome := attempt.outcome:
+                attempt.show(outcome)
+                files = plan.files(plan.job.result) if plan.copies else {}
                 for name in plan.copies.keys() & files.keys():
                     write_atomically(plan.copies[name], _encoded(files[name]))
-                status = attempt.outcome.status
+                status = outcome.status
                 overruled = (status == "KILLED" or failure) and launcher_pid() == os.getppid()
-                if overruled and attempt.is_stored and not received():
-                    keep_status(store, attempt.run.id, status, os.getppid())
+                if overruled and attempt.is_stored and not context.handover:
+                    keep_status(context.store, outcome.run_id, status, os.getppid())
     if failure:
         raise failure
 
 
-def current_run() -> Run:
-    """From within a job, return its run."""
-    run: Run = click.get_current_context().meta[_PARENT]
-    return run
-
-
-def open_child(recipe: str, name: str) -> Run:
-    """From within a job, start a run under the job's."""
-    return current_run().open_child(recipe, name)
-
-
-def execute_child(
-    plan: Plan[R], settings: Mapping[str, str]
-) -> tuple[Outcome | None, R, Exception | None]:
+def execute_child(context: RunContext, plan: Plan[R]) -> tuple[Outcome | None, Exception | None]:
     """From within a job, do other work as a run under the job's. A failure is returned."""
-    attempt = _Attempt(plan)
+    attempt = _Attempt(context, plan)
     try:
-        attempt.perform(
-            lambda recipe: open_child(recipe, plan.default_name),
-            {**typed_settings(), **settings},
-        )
+        with closing(context):
+            attempt.perform()
     except Exception as failure:
         if not isinstance(failure, (SamerunError, OSError)):
             log.info("%s", traceback.format_exc())
         # Its frames hold the model's weights, which the next model needs room for.
         failure.__cause__ = failure.__context__ = None
-        return attempt.outcome, attempt.job.result, failure.with_traceback(None)
-    return attempt.outcome, attempt.job.result, None
+        return attempt.outcome, failure.with_traceback(None)
+    return attempt.outcome, None
 
 
 class _Attempt(Generic[R]):
-    """One job and its run. `outcome` and `document` are set once the job has ended."""
+    """One job and its run. `outcome` is set once the job has ended."""
 
-    def __init__(self, plan: Plan[R]) -> None:
-        self.plan = plan
-        self._folder = Path(tempfile.mkdtemp(prefix=scratch_prefix()))
-        self.job = plan.job(self._folder)
-        self.run: Run | None = None
-        self.outcome: Outcome | None = None
-        self.document = ""
-        self.is_stored = False
+    def __init__(self, context: RunContext, plan: Plan[R]) -> None:
+        self._context, self._plan, self._folder = context, plan, context.folder
         self._provenance: Provenance | None = None
+        self.outcome: Outcome | None = None
+        self.is_stored = False
 
-    def perform(self, start: Callable[[str], Run], settings: Mapping[str, str]) -> None:
-        recipe = str(click.get_current_context().command.name)
+    def perform(self) -> None:
+        context, is_open, error = self._context, False, None
         status: Status = "FINISHED"
-        error = None
-        with watching() as workers:
-            try:
-                with shielded():
-                    (run := start(recipe)).check_artifacts()
-                    self.run = run
-                    run.log_options(settings)
-                allow_interrupts()
-                self._capture(settings)
-                self.job.run()
-            except KeyboardInterrupt as interrupt:
-                status, error = "KILLED", f"Stopped by {interrupt}."
-                raise
-            except BaseException as failure:
-                status, error = "FAILED", str(failure) or type(failure).__name__
-                raise
-            finally:
-                with shielded():
-                    if self.run:
-                        outcome = Outcome(recipe, self.run.id, status, error, __version__)
-                        self._store(self.run, outcome, workers)
-                    shutil.rmtree(self._folder, ignore_errors=True)
+        try:
+            with shielded():
+                context.run, is_open = self._open(), True
+                context.run.log_options(context.settings)
+            allow_interrupts()
+            self._capture()
+            self._plan.job.run()
+        except KeyboardInterrupt as interrupt:
+            status, error = "KILLED", f"Stopped by {interrupt}."
+            raise
+        except BaseException as failure:
+            status, error = "FAILED", str(failure) or type(failure).__name__
+            raise
+        finally:
+            with shielded():
+                context.pool.close()
+                if is_open:
+                    self._store(Outcome(context.recipe, context.run.id, status, error, __version__))
 
-    def _capture(self, settings: Mapping[str, str]) -> None:
+    def show(self, outcome: Outcome) -> None:
+        as_json = self._context.options.as_json
+        summary = printable(self._plan.summary(self._plan.job.result))
+        places = _where_to_look(self._context.run, outcome) if self.is_stored else []
+        print("", *summary, "", *places, sep="\n", file=sys.stderr if as_json else None, flush=True)
+        if as_json:
+            print(self._document, end="", flush=True)
+
+    def _open(self) -> Run:
+        context, plan, options = self._context, self._plan, self._context.options
+        if context.parent:
+            run = context.parent.open_child(context.recipe, plan.default_name)
+        else:
+            names = options.experiment, options.run_name, plan.default_name, plan.default_experiment
+            run = open_run(context.store, context.recipe, *names)
+        run.check_artifacts()
+        return run
+
+    def _capture(self) -> None:
         """Keep the source and the inputs' digests now, before anybody can edit them."""
-        files = located_inputs()
-        if settings != typed_settings():  # a child run, which names only some of them
-            files = {n: p for n, p in files.items() if any(n in s for s in settings.values())}
-        repeats = getattr(self.job.result, "repeats", Repeats())
-        self._provenance, snapshot = capture(settings, files, caller_folder(), repeats)
+        context, repeats = self._context, getattr(self._plan.job.result, "repeats", Repeats())
+        self._provenance, snapshot = capture(
+            context.settings, context.located, context.caller, repeats
+        )
         with replacing(self._folder / SOURCE_FILE) as partial:
             write_zip(snapshot.files, partial)
 
-    def _store(self, run: Run, outcome: Outcome, workers: dict[str, Any]) -> None:
-        result, folder = self.job.result, self._folder
+    def _store(self, outcome: Outcome) -> None:
+        run, plan = self._context.run, self._plan
         try:
-            self.document = result_json(outcome, {"config": self.plan.config}, result)
+            self._document = result_json(outcome, {"config": plan.config}, plan.job.result)
             self.outcome = outcome
-            record = self._write_views(outcome, workers)
+            record = self._write_views(outcome)
         except Exception as failure:
             with suppress(SamerunError):
                 run.end("FAILED")
                 run.log(Record(description=[f"FAILED: {failure}"[:1000]]))
-            if (folder / RESULT_FILE).exists():
-                log.info("What was measured is kept in %s", folder)
-            else:
-                shutil.rmtree(folder, ignore_errors=True)
+            if (self._folder / RESULT_FILE).exists():
+                log.info("What was measured is kept in %s", self._folder)
             raise
         pending = PendingRun(run.id, str(run.store), outcome.status, record)
-        deliver(run, pending, folder, caller_folder())
+        deliver(run, pending, self._folder, self._context.caller)
+        shutil.rmtree(self._folder, ignore_errors=True)
         self.is_stored = True
 
-    def _write_views(self, outcome: Outcome, workers: dict[str, Any]) -> Record:
+    def _write_views(self, outcome: Outcome) -> Record:
         """Write the artifacts into the job's folder, result.json first, and return the entries."""
-        plan, result = self.plan, self.job.result
-        write_atomically(self._folder / RESULT_FILE, self.document.encode())
+        plan, result = self._plan, self._plan.job.result
+        write_atomically(self._folder / RESULT_FILE, self._document.encode())
         tables, record = plan.tables(result), plan.record(result)
         summary = plan.summary(result)
         page = plan.report(result, outcome) if plan.report else summary_page(summary, outcome)
         files = {REPORT_FILE: page, **table_files(tables)}
         record.tags |= table_tags(tables)
         if self._provenance:
-            provenance = replace(self._provenance, workers=workers)
+            provenance = replace(self._provenance, workers=self._context.pool.described)
             files[PROVENANCE_FILE] = as_json_text(provenance)
-            record.tags |= provenance_tags(provenance)
+            record.tags |= provenance.tags()
         for name, content in {**files, **plan.files(result)}.items():
             write_atomically(self._folder / name, _encoded(content))
         ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
@@ -224,10 +196,10 @@ def _encoded(content: str | bytes) -> bytes:
     return content.encode(errors="replace") if isinstance(content, str) else content
 
 
-def _show(attempt: _Attempt[R], run: Run, outcome: Outcome, as_json: bool) -> None:
-    link = run.store.link(run.experiment_id, run.id)
-    places = where_to_look(outcome, link, run.store.is_server, run.artifact_uri, REPORT_FILE)
-    summary = printable(attempt.plan.summary(attempt.job.result))
-    click.echo("\n".join(["", *summary, "", *(places if attempt.is_stored else [])]), err=as_json)
-    if as_json:
-        click.echo(attempt.document, nl=False)
+def _where_to_look(run: Run, outcome: Outcome) -> list[str]:
+    prefix = f"{folder}/" if (folder := local_folder(run.artifact_uri)) else "the run's artifact "
+    lines = [f"Run     {outcome.run_id}, {outcome.status}", f"Report  {prefix}{REPORT_FILE}"]
+    if outcome.status == "FAILED":
+        lines.append(f"Logs    {prefix}logs")
+    serving = "" if run.store.is_server else "`samerun ui` or `make ui`, then "
+    return [*lines, f"UI      {serving}{run.store.link(run.experiment_id, run.id)}"]

@@ -11,10 +11,11 @@ from typing import Literal
 
 from .. import __version__
 from ..backends import compiler, oneflow_env
+from ..backends.config import default_threads
 from ..backends.devices import cuda_obstacle
 from ..backends.interpreters import find_python
-from ..backends.pool import default_threads, running
-from ..backends.process import WorkerSpec
+from ..backends.pool import Pool
+from ..backends.proxy import WorkerSpec
 from ..backends.registry import BACKENDS
 from ..core.errors import SamerunError, WorkerError
 from ..core.files import can_write_in, nearest_existing, scratch
@@ -41,16 +42,16 @@ def examine(folder: Path) -> Iterator[Diagnosis]:
         f"{platform.system()} {platform.machine()}, {default_threads()} cores",
     )
     with scratch() as logs:
-        torch, oneflow = (
-            WorkerSpec(name, BACKENDS[name], 1, _TIMEOUT_S, logs / name)
-            for name in ("torch", "oneflow")
-        )
-        findings = {
-            "torch": _start(torch, "Install torch and torchvision again, as a matching pair."),
-            "oneflow": _oneflow(oneflow),
+        pool = Pool(logs)
+        torch, oneflow = (WorkerSpec(n, BACKENDS[n], 1, _TIMEOUT_S) for n in ("torch", "oneflow"))
+        found = {
+            "torch": _start(
+                pool, torch, "Install torch and torchvision again, as a matching pair."
+            ),
+            "oneflow": _oneflow(pool, oneflow),
         }
-        yield from findings.values()
-        yield _cuda([spec for spec in (torch, oneflow) if findings[spec.role].state == "ok"])
+        yield from found.values()
+        yield _cuda(pool, [spec for spec in (torch, oneflow) if found[spec.role].state == "ok"])
     yield (usable := _store(store := Store.locate(folder)))
     if usable.state == "ok":
         yield _runs(store)
@@ -58,23 +59,23 @@ def examine(folder: Path) -> Iterator[Diagnosis]:
     yield _conda()
 
 
-def _start(spec: WorkerSpec, remedy: str) -> Diagnosis:
+def _start(pool: Pool, spec: WorkerSpec, remedy: str) -> Diagnosis:
     try:
-        with running([spec]) as (worker,):
-            zoo = worker.call("describe_zoo")
-            info = worker.info
+        with pool.running([spec]) as (worker,):
+            zoo, info = worker.eager.describe_zoo(), worker.info
     except WorkerError as error:
         return Diagnosis("broken", spec.role, str(error).splitlines()[0], remedy)
-    return Diagnosis("ok", spec.role, f"{info['version']} with {zoo}, Python {info['python']}")
+    return Diagnosis("ok", spec.role, f"{info.version} with {zoo}, Python {info.python}")
 
 
-def _oneflow(spec: WorkerSpec) -> Diagnosis:
-    if reason := oneflow_env.unsupported_reason():
-        return Diagnosis("absent", "oneflow", reason)
-    environment = oneflow_env.environment()
+def _oneflow(pool: Pool, spec: WorkerSpec) -> Diagnosis:
+    try:
+        environment = oneflow_env.environment()
+    except SamerunError as error:
+        return Diagnosis("absent", "oneflow", str(error))
     place = environment.folder
     if environment.built_python():
-        return _start(spec, f"Delete {place}, then run `samerun doctor --build`.")
+        return _start(pool, spec, f"Delete {place}, then run `samerun doctor --build`.")
     parent = nearest_existing(place.parent)
     if not can_write_in(parent) or shutil.disk_usage(parent).free < oneflow_env.SIZE_GB * 1e9:
         detail = (
@@ -89,8 +90,8 @@ def _oneflow(spec: WorkerSpec) -> Diagnosis:
     )
 
 
-def _cuda(specs: list[WorkerSpec]) -> Diagnosis:
-    if obstacle := cuda_obstacle(specs) if specs else "no backend works":
+def _cuda(pool: Pool, specs: list[WorkerSpec]) -> Diagnosis:
+    if obstacle := cuda_obstacle(pool, specs) if specs else "no backend works":
         return Diagnosis("absent", "cuda", obstacle, "--device auto uses the CPU.")
     return Diagnosis("ok", "cuda", f"works in {' and '.join(spec.role for spec in specs)}")
 

@@ -1,12 +1,13 @@
-"""Logs a CRNN as a model that needs no samerun, and fetches the weights of a stored one."""
+"""Logs and registers models that need no samerun, and fetches what a store holds."""
 
 import errno
-import importlib.metadata
 import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import mlflow
@@ -18,85 +19,101 @@ from mlflow.types import ColSpec, Schema
 
 from ..core.errors import InputError, SamerunError
 from ..core.files import scratch
-from ..features.crnn import samerun_crnn
 from .runs import Run
 from .store import Store
 
-_NEEDED = ("mlflow", "numpy", "pandas", "pillow", "safetensors", "torch")
-_WEIGHTS = Path("artifacts", "weights.safetensors")  # within a model
 _TRIAL = """
 import sys
 sys.modules.update(dict.fromkeys(["recipes", "samerun", "toolkit"]))  # as if not installed
 import mlflow.pyfunc, pandas
 model = mlflow.pyfunc.load_model(sys.argv[1])
-found = model.predict(pandas.DataFrame({"image": [sys.stdin.buffer.read()]}))
-print("read", ascii(found["text"][0]))
+found = model.predict(pandas.DataFrame({sys.argv[2]: [sys.stdin.buffer.read()]}))
+print("read", ascii(found.iloc[0, 0]))
 """
 
 
-def log_model(run: Run, weights: Path, image: bytes, text: str, timeout_s: float) -> str:
-    """Return its URI. It is marked READY only if a fresh process reads `text` from `image`."""
-    client = run.store.connect()
-    with run.store.reporting_failure(), scratch() as folder:
-        logged = client.create_logged_model(run.experiment_id, "model", run.id)
-        uri, status = f"models:/{logged.model_id}", "FAILED"
-        try:
-            _save(weights, folder / "model", Model(run_id=run.id, model_id=logged.model_id))
-            client.log_model_artifacts(logged.model_id, str(folder / "model"))
-            _try_out(uri, run.store, image, text, timeout_s)
-            client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)])
-            status = "READY"
-        finally:
-            client.finalize_logged_model(logged.model_id, status)  # type: ignore[arg-type]
-    return uri
+@dataclass(frozen=True)
+class Servable:
+    """A package whose `serving.load(weights)` returns a function from a table to a table."""
 
+    package: Path
+    requirements: tuple[str, ...]
+    input: str  # a column of bytes
+    outputs: dict[str, str]  # each column's type in MLflow
 
-def _save(weights: Path, folder: Path, model: Model) -> None:
-    outputs = Schema([ColSpec("string", "text"), ColSpec("double", "confidence")])
-    versions = {name: importlib.metadata.version(name).partition("+")[0] for name in _NEEDED}
-    with warnings.catch_warnings(
-        record=True
-    ):  # MLflow's advice on type hints, which no filter stops
-        mlflow.pyfunc.save_model(
-            folder,
-            python_model=str(Path(__file__).with_name("crnn_pyfunc.py")),
-            artifacts={"weights": str(weights)},
-            code_paths=[str(Path(samerun_crnn.__file__).parent)],
-            signature=ModelSignature(Schema([ColSpec("binary", "image")]), outputs),
-            pip_requirements=[f"{name}=={version}" for name, version in versions.items()],
-            mlflow_model=model,
+    def log(self, run: Run, weights: Path, trial: tuple[bytes, str], timeout_s: float) -> str:
+        """Return its URI. It is READY only if a fresh process gives the trial's first output."""
+        client = run.store.connect()
+        with run.store.reporting_failure(), scratch() as folder:
+            logged = client.create_logged_model(run.experiment_id, "model", run.id)
+            uri, status = f"models:/{logged.model_id}", "FAILED"
+            try:
+                self._save(
+                    weights, folder / "model", Model(run_id=run.id, model_id=logged.model_id)
+                )
+                client.log_model_artifacts(logged.model_id, str(folder / "model"))
+                self._try_out(uri, run.store, *trial, timeout_s)
+                client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)])
+                status = "READY"
+            finally:
+                client.finalize_logged_model(logged.model_id, status)  # type: ignore[arg-type]
+        return uri
+
+    def _save(self, weights: Path, folder: Path, model: Model) -> None:
+        outputs = Schema([ColSpec(kind, name) for name, kind in self.outputs.items()])
+        pins = [f"{n}=={version(n).partition('+')[0]}" for n in ("mlflow", *self.requirements)]
+        with warnings.catch_warnings(record=True):  # advice on type hints, which no filter stops
+            mlflow.pyfunc.save_model(
+                folder,
+                python_model=str(Path(__file__).with_name("pyfunc.py")),
+                model_config={"package": self.package.name},
+                artifacts={"weights": str(weights)},
+                code_paths=[str(self.package)],
+                signature=ModelSignature(Schema([ColSpec("binary", self.input)]), outputs),
+                pip_requirements=pins,
+                mlflow_model=model,
+            )
+
+    def _try_out(self, uri: str, store: Store, data: bytes, text: str, timeout_s: float) -> None:
+        done = subprocess.run(
+            [sys.executable, "-B", "-P", "-c", _TRIAL, uri, self.input],
+            input=data,
+            capture_output=True,
+            env={**os.environ, "MLFLOW_TRACKING_URI": store.uri},
+            timeout=timeout_s,
         )
+        last = (done.stderr if done.returncode else done.stdout).decode(errors="replace").strip()
+        if (last := last.rpartition("\n")[2]) != f"read {text!a}":
+            raise SamerunError(
+                f"The model was not registered: a fresh process should read {text!a}, and gave "
+                f"{last[:300]}. The run's checkpoints are kept."
+            )
 
 
-def _try_out(uri: str, store: Store, image: bytes, text: str, timeout_s: float) -> None:
-    done = subprocess.run(
-        [sys.executable, "-B", "-P", "-c", _TRIAL, uri],
-        input=image,
-        capture_output=True,
-        env={**os.environ, "MLFLOW_TRACKING_URI": store.uri},
-        timeout=timeout_s,
-    )
-    last = (done.stderr if done.returncode else done.stdout).decode(errors="replace").strip()
-    if (last := last.rpartition("\n")[2]) != f"read {text!a}":
-        raise SamerunError(
-            f"The model was not registered: a fresh process should read {text!a}, and gave "
-            f"{last[:300]}. The run's checkpoints are kept."
+def register(run: Run, name: str, uri: str, description: str) -> str:
+    """Return the new version."""
+    client, model_id = run.store.connect(), uri.removeprefix("models:/")
+    with run.store.reporting_failure():
+        with suppress(MlflowException):  # it exists, or the next request fails too
+            client.create_registered_model(name)
+        made = client.create_model_version(
+            name, uri, run.id, description=description, model_id=model_id
         )
+    return str(made.version)
 
 
-def fetch_weights(name: str, store: Store, locate: Callable[[str], Path], folder: Path) -> Path:
-    """Take a model's URI, its folder or a checkpoint. None of a model's code is run."""
-    if name.startswith(("models:/", "runs:/")):
-        path = download(name, store, folder)
-    elif not os.path.exists(path := locate(name)):
-        raise InputError(f"{path} does not exist. Give a file, or such as models:/crnn@champion.")
-    if path.is_dir() and not (path := path / _WEIGHTS).is_file():
-        raise InputError(f"{name} is no model of `samerun train-crnn`.")
-    return path.absolute()
+def version_with_alias(store: Store, name: str, alias: str) -> str | None:
+    with store.reporting_failure():
+        found = store.connect().get_registered_model(name).aliases.get(alias)
+    return str(found) if found else None
 
 
-def download(uri: str, store: Store, folder: Path) -> Path:
-    remedy = "Train one with `samerun train-crnn`, or set MLFLOW_TRACKING_URI."
+def set_alias(store: Store, name: str, alias: str, to_version: str) -> None:
+    with store.reporting_failure():
+        store.connect().set_registered_model_alias(name, alias, to_version)
+
+
+def download(uri: str, store: Store, folder: Path, remedy: str = "") -> Path:
     if store.is_new:
         raise InputError(f"There is no store at {store} that could hold {uri}. {remedy}")
     with store.reporting_failure():

@@ -1,32 +1,24 @@
-"""A logged CRNN. MLflow runs a copy of this file, beside a copy of the package samerun_crnn."""
+"""A logged model. MLflow runs a copy of this file, beside a copy of the package that it names."""
 
 import importlib
 from typing import Any
 
-import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
 
-class Recogniser(PythonModel):
+class Served(PythonModel):
     def load_context(self, context: Any) -> None:
-        self._lines = importlib.import_module("samerun_crnn.lines")
-        self._reader = importlib.import_module("samerun_crnn.reader")
-        self._design, self._network = self._reader.load_network(context.artifacts["weights"])
+        serving = importlib.import_module(f"{context.model_config['package']}.serving")
+        self._predict = serving.load(context.artifacts["weights"])
 
     # MLflow would take annotations here for the model's signature.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        """Take a column `image` of files' bytes. Return the columns `text` and `confidence`."""
-        lines = []
-        for number, data in enumerate(model_input["image"], 1):
-            try:
-                lines.append(self._design.prepare(self._lines.decode(bytes(data))))
-            except self._lines.BadImage as error:
-                message = f"Image {number} cannot be read: {error}."
-                raise MlflowException.invalid_parameter_value(message) from None
-        found = self._reader.read_lines(self._design, self._network, lines)
-        return pd.DataFrame(found, columns=["text", "confidence"])
+        try:
+            return self._predict(model_input)
+        except ValueError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-set_model(Recogniser())
+set_model(Served())

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import shutil
 import time
@@ -18,7 +19,7 @@ from .. import __version__
 from ..core.errors import InputError, SamerunError
 from ..core.files import can_write_in, replacing
 from ..core.outcome import Status
-from ..core.records import Record, as_markdown
+from ..core.records import Record
 from ..core.result_file import RESULT_FILE
 from ..provenance.machine import user_name
 from ..provenance.owner import Owner
@@ -66,7 +67,7 @@ class Run:
         params = {key: value for key, value in record.params.items() if key not in self._params}
         tags = dict(record.tags)
         if record.description:
-            tags["mlflow.note.content"] = as_markdown(record.description)
+            tags["mlflow.note.content"] = _as_markdown(record.description)
         with self.store.reporting_failure():
             self._client.log_batch(
                 self.id,
@@ -219,3 +220,9 @@ def _is_generated(name: str) -> bool:
         and words[0] in getattr(name_utils, "_GENERATOR_PREDICATES", ())
         and words[1] in getattr(name_utils, "_GENERATOR_NOUNS", ())
     )
+
+
+def _as_markdown(lines: list[str]) -> str:
+    """Return Markdown that shows these lines as they are."""
+    escaped = (re.sub(r"([\\`*_\[\]#|~!])", r"\\\1", " ".join(line.split())) for line in lines)
+    return "  \n".join(line.replace("&", "&amp;").replace("<", "&lt;") for line in escaped)

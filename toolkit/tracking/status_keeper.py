@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from ..core.outcome import Status
+from ..provenance.sources import own_folder
 from .store import Store
 
 _PATIENCE_S = 30
@@ -25,6 +26,7 @@ def keep_status(store: Store, run_id: str, status: Status, launcher_pid: int) ->
     keeper = subprocess.Popen(
         [sys.executable, "-m", __name__, run_id, status, str(launcher_pid)],
         env={**os.environ, "MLFLOW_TRACKING_URI": store.uri},
+        cwd=own_folder(),  # so that -m finds no other package of that name
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         start_new_session=True,

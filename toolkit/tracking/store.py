@@ -13,8 +13,7 @@ from urllib.parse import unquote, urlparse
 
 import filelock
 
-from ..core.errors import SamerunError, is_disk_full, os_error_text
-from ..worker.failures import one_line
+from ..core.errors import SamerunError, is_disk_full, one_line, os_error_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -1,5 +1,4 @@
-"""The code that runs inside a worker.
+"""All that runs beside a framework, in a worker or in the caller's process.
 
-It needs only Python 3.10, NumPy and one framework, and is loaded by path. So it imports nothing
-from the rest of samerun, and its own modules only relatively.
+It needs only Python 3.10 and NumPy, and so do the modules of `core` that it imports.
 """

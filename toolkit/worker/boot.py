@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-PACKAGE = "samerun_worker"
+PACKAGE = "samerun_toolkit"  # the name `toolkit` is left to the user's model
 PR_SET_PDEATHSIG = 1
 
 
@@ -34,10 +34,10 @@ def die_with_parent(parent_pid: int) -> None:
 
 
 def import_package() -> None:
-    """Import this folder as a package, without exposing the host's site-packages around it."""
+    """Import toolkit by its path, without exposing the host's site-packages around it."""
     folder = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
-    spec = importlib.util.spec_from_file_location(PACKAGE, folder / "__init__.py")
+    spec = importlib.util.spec_from_file_location(PACKAGE, folder.parent / "__init__.py")
     assert spec is not None and spec.loader is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[PACKAGE])
@@ -51,9 +51,9 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the host asks where a hung worker stands
-    import_package()
-    importlib.import_module(f"{PACKAGE}.server").serve(socket_fd)
+    importlib.import_module(f"{PACKAGE}.worker.server").serve(socket_fd)
 
 
+import_package()  # in a data loader's process too, which imports this file if it is spawned
 if __name__ == "__main__":
     main()

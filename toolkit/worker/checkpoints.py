@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .failures import Mistake, is_out_of_memory, one_line
+from ..core.arrays import Array, Tensors
+from ..core.errors import InputError, one_line
+from .failures import is_out_of_memory
 from .runners.eager.adapter import Adapter
-from .wire import Array, Tensors
 
 # Where training scripts keep the state dict, beside the optimizer and the epoch.
 _HOLDERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
@@ -35,14 +36,28 @@ class _Inert:
         self.state = state
 
 
-def read_checkpoint(adapter: Adapter, path: Path) -> Tensors:
-    """Tell the format by content. Floats come back as float32."""
-    torch = adapter.lib
-    state = _state_dict(torch, load_content(torch, path), path)
-    return {
-        name: adapter.array(tensor.float() if tensor.is_floating_point() else tensor)
-        for name, tensor in state.items()
-    }
+class CheckpointReader:
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter, self._torch = adapter, adapter.lib
+
+    def state_dict(self, path: Path) -> Tensors:
+        """Tell the format by content. Floats come back as float32."""
+        state = _state_dict(self._torch, load_content(self._torch, path), path)
+        return {
+            name: self._adapter.array(tensor.float() if tensor.is_floating_point() else tensor)
+            for name, tensor in state.items()
+        }
+
+    def named_arrays(self, path: Path) -> Tensors:
+        """Return the tensors and the NumPy arrays of numbers in a saved dictionary."""
+        content = load_content(self._torch, path)
+        found = {}
+        for name, value in content.items() if isinstance(content, dict) else [("arr_0", content)]:
+            if isinstance(value, self._torch.Tensor):
+                found[str(name)] = self._adapter.array(value)
+            elif (array := _numpy_array(value)) is not None:
+                found[str(name)] = array
+        return found
 
 
 def unwrapped(weights: dict[str, Any], own_names: Collection[str]) -> dict[str, Any]:
@@ -51,18 +66,6 @@ def unwrapped(weights: dict[str, Any], own_names: Collection[str]) -> dict[str, 
         if all(name.startswith(wrapper) for name in weights):
             return unwrapped({n.removeprefix(wrapper): v for n, v in weights.items()}, own_names)
     return weights
-
-
-def read_named_arrays(adapter: Adapter, path: Path) -> Tensors:
-    """Return the tensors and the NumPy arrays of numbers in a saved dictionary."""
-    content = load_content(adapter.lib, path)
-    found = {}
-    for name, value in content.items() if isinstance(content, dict) else [("arr_0", content)]:
-        if isinstance(value, adapter.lib.Tensor):
-            found[str(name)] = adapter.array(value)
-        elif (array := _numpy_array(value)) is not None:
-            found[str(name)] = array
-    return found
 
 
 def _numpy_array(value: object) -> Array | None:
@@ -83,23 +86,23 @@ def load_content(torch: Any, path: Path) -> object:
     with path.open("rb") as file:
         head = file.read(64)
     if head.startswith(b"version https://git-lfs"):
-        raise Mistake(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
+        raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
     try:
         if head[8:9] == b"{":
             return importlib.import_module("safetensors.torch").load_file(path)
         if not head.startswith((b"PK", b"\x80")):
-            raise Mistake(f"{path} is neither a safetensors file nor a PyTorch checkpoint.")
+            raise InputError(f"{path} is neither a safetensors file nor a PyTorch checkpoint.")
         return _load_inertly(torch, path, is_zip=head.startswith(b"PK"))
     except Exception as error:
-        if isinstance(error, Mistake) or is_out_of_memory(error):
+        if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         if isinstance(error, pickle.UnpicklingError) or "TorchScript" in str(error):
             named = re.search(r"GLOBAL (\S+)", str(error))
-            raise Mistake(
+            raise InputError(
                 f"{path} holds Python objects{f' ({named[1]})' if named else ''}, and loading "
                 f"those could run code. {_SAVE_AGAIN}"
             ) from error
-        raise Mistake(f"{path} is damaged or cut short ({one_line(error)}).") from error
+        raise InputError(f"{path} is damaged or cut short ({one_line(error)}).") from error
 
 
 def _load_inertly(torch: Any, path: Path, is_zip: bool) -> object:
@@ -122,8 +125,8 @@ def _state_dict(torch: Any, content: object, path: Path) -> dict[str, Any]:
             break
         content = content.pop(holder)
     if not isinstance(content, dict) or not content:
-        raise Mistake(f"{path} holds no state dict. {_SAVE_AGAIN}")
+        raise InputError(f"{path} holds no state dict. {_SAVE_AGAIN}")
     if others := [key for key, value in content.items() if not isinstance(value, torch.Tensor)]:
         listed = ", ".join(map(str, others[:5]))
-        raise Mistake(f"{path} holds more than tensors ({listed}). {_SAVE_AGAIN}")
+        raise InputError(f"{path} holds more than tensors ({listed}). {_SAVE_AGAIN}")
     return {str(name): tensor for name, tensor in content.items()}

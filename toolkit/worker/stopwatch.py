@@ -5,8 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+Phases = dict[str, Callable[[], object]]
 
 _LEAD_IN = 5  # an untimed call for each so many
 _QUIET_SLICE_S = 0.002
@@ -14,9 +17,27 @@ _QUIET_SLICE_S = 0.002
 _QUIET_LIMIT_S = 0.25
 
 
-def time_block(
-    phases: dict[str, Callable[[], object]], synchronize: Callable[[], None], calls: int
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Block:
+    """Figures per call, read inside the process that did the work."""
+
+    calls: int
+    phases_s: dict[str, float]
+    cpu_s: float
+    page_faults: float
+
+    @property
+    def total_s(self) -> float:
+        return sum(self.phases_s.values())
+
+    def divided(self, parts: float) -> "Block":
+        """Count each call as so many smaller ones."""
+        phases_s = {name: seconds / parts for name, seconds in self.phases_s.items()}
+        calls = round(self.calls * parts)
+        return Block(calls, phases_s, self.cpu_s / parts, self.page_faults / parts)
+
+
+def time_block(phases: Phases, synchronize: Callable[[], None], calls: int) -> Block:
     """Run the phases in turn, `calls` times. Return the seconds that each took, per call."""
     totals = dict.fromkeys(phases, 0.0)
     synchronize()
@@ -29,19 +50,17 @@ def time_block(
             now = time.perf_counter()
             totals[name] += now - last
             last = now
-    block = {
-        "calls": calls,
-        "cpu_s": (time.process_time() - cpu_start) / calls,
-        "page_faults": (_page_faults() - faults_start) / calls,
-        "phases_s": {name: total / calls for name, total in totals.items()},
-    }
+    block = Block(
+        calls,
+        {name: total / calls for name, total in totals.items()},
+        (time.process_time() - cpu_start) / calls,
+        (_page_faults() - faults_start) / calls,
+    )
     _wait_until_quiet()
     return block
 
 
-def time_calls(
-    call: Callable[[], object], synchronize: Callable[[], None], calls: int
-) -> dict[str, Any]:
+def time_calls(call: Callable[[], object], synchronize: Callable[[], None], calls: int) -> Block:
     """Time a bare loop, with one wait at its end. A wait costs more than a small operator."""
 
     def loop(count: int = calls) -> None:
@@ -49,9 +68,7 @@ def time_calls(
             call()
 
     loop(calls // _LEAD_IN)  # the other side has just had the caches
-    block = time_block({"call": loop}, synchronize, 1)
-    per_call = {name: block[name] / calls for name in ("cpu_s", "page_faults")}
-    return {**per_call, "calls": calls, "phases_s": {"call": block["phases_s"]["call"] / calls}}
+    return time_block({"call": loop}, synchronize, 1).divided(calls)
 
 
 def time_modules(

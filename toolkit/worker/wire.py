@@ -1,46 +1,65 @@
-"""Messages between host and worker: a JSON header, then the raw bytes of its arrays. No pickle."""
+"""Messages between host and worker: a JSON header, then the raw bytes of its arrays. No pickle.
 
+A message holds plain values, lists, tuples, dicts, paths, arrays, and samerun's own dataclasses
+and functions. Those two go by name, and no other package's can be named.
+"""
+
+import importlib
 import json
 import struct
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Tensors = dict[str, Array]
-Inputs = Array | Tensors  # a model's one input, or its several by name
+from ..core.arrays import Array
 
 _LENGTH = struct.Struct("<Q")
-_ARRAY_KEY = "\0array"
-
-
-def arrays_of(inputs: Inputs) -> list[Array]:
-    return list(inputs.values()) if isinstance(inputs, dict) else [inputs]
-
-
-def map_inputs(inputs: Inputs, change: Callable[[Array], Any]) -> Any:
-    if isinstance(inputs, dict):
-        return {name: change(array) for name, array in inputs.items()}
-    return change(inputs)
+_TAG = "\0"
+_PACKAGE = __name__.removesuffix(".worker.wire")  # the other end may know it by another name
 
 
 def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def send(write: Callable[[memoryview], object], message: Any) -> None:
-    """Write JSON data, in which NumPy arrays may stand anywhere. `write` takes all it is given."""
-    arrays: list[Array] = []
+def _name_of(thing: Any) -> str:
+    _, is_ours, module = thing.__module__.partition("toolkit.")
+    if not is_ours:
+        raise TypeError(f"cannot send {thing.__qualname__}, which is not samerun's")
+    return f"{module}:{thing.__qualname__}"
 
-    def describe(value: object) -> object:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
-            raise TypeError(f"cannot send a {type(value).__name__} that is not a numeric array")
+
+def _named(name: str) -> Any:
+    module, _, thing = name.partition(":")
+    return getattr(importlib.import_module(f"{_PACKAGE}.{module}"), thing)
+
+
+def _encoded(value: Any, arrays: list[Array]) -> Any:
+    if isinstance(value, dict):
+        return {key: _encoded(item, arrays) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [_encoded(item, arrays) for item in value]
+        return {_TAG: ["tuple", items]} if isinstance(value, tuple) else items
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         arrays.append(np.asarray(value, order="C"))
-        return {_ARRAY_KEY: [value.dtype.str, value.shape]}
+        return {_TAG: ["array", value.dtype.str, value.shape]}
+    if isinstance(value, Path):
+        return {_TAG: ["path", str(value)]}
+    if callable(value):
+        return {_TAG: ["function", _name_of(value)]}
+    if is_dataclass(value):
+        content = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {_TAG: ["dataclass", _name_of(type(value)), _encoded(content, arrays)]}
+    return value
 
-    header = json.dumps(message, default=describe).encode()
+
+def send(write: Callable[[memoryview], object], message: Any) -> None:
+    """`write` takes all that it is given."""
+    arrays: list[Array] = []
+    header = json.dumps(_encoded(message, arrays)).encode()
     write(memoryview(_LENGTH.pack(len(header)) + header))
     for array in arrays:
         write(_bytes_of(array))
@@ -62,12 +81,21 @@ def receive(read_into: Callable[[memoryview], int]) -> Any:
         return buffer
 
     def restore(value: dict[str, Any]) -> object:
-        if _ARRAY_KEY not in value:
-            return value
-        dtype, shape = value[_ARRAY_KEY]
-        array = np.empty(shape, dtype)
-        fill(_bytes_of(array))
-        return array
+        match value.get(_TAG):
+            case ["array", dtype, shape]:
+                fill(_bytes_of(array := np.empty(shape, dtype)))
+                return array
+            case ["tuple", items]:
+                return tuple(items)
+            case ["path", text]:
+                return Path(text)
+            case ["function", name]:
+                return _named(name)
+            case ["dataclass", name, content]:
+                if not is_dataclass(kind := _named(name)):
+                    raise TypeError(f"{name} is no dataclass")
+                return kind(**content)  # type: ignore[operator]
+        return value
 
     (size,) = _LENGTH.unpack(read(_LENGTH.size))
     return json.loads(read(size), object_hook=restore)

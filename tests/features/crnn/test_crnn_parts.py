@@ -24,7 +24,6 @@ from toolkit.features.crnn.samerun_crnn.lines import Design, frames_needed
 from toolkit.features.crnn.samerun_crnn.networks import build_network
 from toolkit.features.crnn.samerun_crnn.reader import read_lines
 from toolkit.features.crnn.scoring import Confusion, score_lines
-from toolkit.worker.failures import Mistake
 
 GOLDEN = ROOT / "tests" / "golden"
 DIRECTIONS = ["horizontal", "vertical"]
@@ -72,7 +71,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
             return (tmp_path / "ran").touch, ()
 
     torch.save({"model": Payload()}, tmp_path / "crnn.pth")
-    with pytest.raises(Mistake, match="could run code"):
+    with pytest.raises(InputError, match="could run code"):
         read_checkpoint(tmp_path / "crnn.pth", "ab", "horizontal")
     assert not (tmp_path / "ran").exists()
 

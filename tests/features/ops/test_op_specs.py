@@ -58,6 +58,9 @@ def test_an_operator_outside_the_catalogue_can_have_edge_cases(tmp_path):
     ("text", "words"),
     [
         ("- {op: relu, shap: [2]}", "line 1: unknown key 'shap'. Did you mean shape"),
+        ("- relu\n- {op: relu, shape: [-1]}", "spec.yaml, line 2: a shape is up to 8 sizes"),
+        ("- op: relu\n  inputs:\n  - {values: [x]}", "spec.yaml, line 3: values must be numbers"),
+        ("- {op: relu, args: {}, Kwargs: {}}", "arguments is given twice"),
         ("- {op: relu, op: gelu}", "op is repeated"),
         ("- {op: os.system, inputs: [{shape: [1]}]}", "is no operator"),
         ("- {op: save, inputs: [{shape: [1]}, file]}", "is no operator"),

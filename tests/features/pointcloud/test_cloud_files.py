@@ -17,7 +17,6 @@ from toolkit.features.pointcloud.preparation import prepare
 from toolkit.features.pointcloud.readers.formats import read_cloud
 from toolkit.features.pointcloud.room import generate_room
 from toolkit.worker.checkpoints import read_named_arrays
-from toolkit.worker.failures import Mistake
 from toolkit.worker.runners.eager.adapter import TorchAdapter
 
 RNG = np.random.default_rng(0)
@@ -117,7 +116,7 @@ def test_every_format_gives_the_same_cloud(tmp_path, name):
 def test_a_truncated_file_says_so(tmp_path, name, share):
     WITH_HEADERS[name](path := tmp_path / name)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises((InputError, Mistake), match="cut short"):
+    with pytest.raises(InputError, match="cut short"):
         read(path)
 
 
@@ -131,7 +130,7 @@ def test_no_damage_gives_a_traceback(tmp_path_factory, name, at, noise):
     path.write_bytes((data := path.read_bytes())[:at] + noise + data[at + 1 :])
     try:
         outcome = read(path).arrays["coord"].shape[1] == 3
-    except (InputError, Mistake) as error:
+    except InputError as error:
         outcome = str(path) in str(error)
     assert outcome
 

@@ -3,21 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...backends.config import SidesConfig
+from ...backends.config import Options
 from ...core.errors import InputError
-from ...parity.batches import Batches
-from ...parity.input_files import RealInputs
-from ...parity.zoo import ModelSource
-
-LEARNING_RATE = 1e-3
+from ...core.files import Locate, readable
+from ...parity.batches import Batches, batch_form
+from ...parity.config import PairConfig, settle_pair
+from ...parity.input_files import RealInputs, real_inputs
+from ...parity.name_map import NameMap, read_name_map
+from ...parity.zoo import split_models
 
 
 @dataclass(frozen=True)
-class CompareConfig(SidesConfig):
-    """The options, as `request.resolve` has settled them."""
-
-    model: ModelSource
-    candidate_model: ModelSource
+class CompareConfig(PairConfig):
     batch_size: int
     input_shape: tuple[int, ...]
     steps: int
@@ -40,9 +37,36 @@ class CompareConfig(SidesConfig):
             raise InputError(f"{broken[0]}.")
 
     @property
-    def models(self) -> tuple[ModelSource, ModelSource]:
-        return self.model, self.candidate_model
-
-    @property
     def batches(self) -> Batches:
         return Batches(self.seed, self.batch_size, self.input_shape, self.inputs)
+
+
+def compare_config(
+    options: Options, locate: Locate, names: NameMap | None, inputs: RealInputs | None
+) -> CompareConfig:
+    """Resolve what a user asks for, on the command line or from Python."""
+    pair, weights = settle_pair(options, locate, names), options["weights"]
+    usual = pair["model"].input_shape
+    size, shape = batch_form(options["batch_size"], options["input_shape"], usual, inputs)
+    weights = readable(locate(weights), "the weights file") if weights else None
+    return CompareConfig.of(
+        options, **pair, batch_size=size, input_shape=shape, weights=weights, inputs=inputs
+    )
+
+
+def compare_configs(options: Options, locate: Locate) -> list[tuple[dict[str, str], CompareConfig]]:
+    """Return the settings and the config of each model that the command line lists."""
+    models, others = (split_models(options[key], locate) for key in ("model", "candidate_model"))
+    if [other.lower() for other in others] == ["same"]:
+        others *= len(models)
+    if len(others) != len(models):
+        raise InputError(
+            f"--model names {len(models)} and --candidate-model {len(others)}. "
+            "Give a candidate for each model, in the same order."
+        )
+    if len(models) > 1 and (options["weights"] or options["name_map"]):
+        raise InputError("--weights and --name-map belong to one model. Give one --model.")
+    names = read_name_map(locate(options["name_map"])) if options["name_map"] else None
+    inputs = real_inputs(options["inputs"], locate)
+    pairs = [{"model": a, "candidate_model": b} for a, b in zip(models, others, strict=True)]
+    return [(pair, compare_config({**options, **pair}, locate, names, inputs)) for pair in pairs]

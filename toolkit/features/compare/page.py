@@ -1,6 +1,7 @@
 """The HTML report of a comparison."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...core.outcome import Outcome
 from ...parity.steps import Step
@@ -25,7 +26,7 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
         "speed": [plots.step_times(speed), plots.pair_ratios(speed)] if speed.sides else [],
     }
     return render(
-        "compare.html",
+        Path(__file__).with_name("compare.html"),
         outcome=outcome,
         config=config,
         result=result,

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ...backends.registry import ROLES
 from ...measure.speed import Speed
-from ...parity.blame import LAYER_TOLERANCES
 from ...parity.precision import Precision
+from ...parity.rules import RULES
 from ...parity.verdict import PHASES, Parity
 from ...report.page import COLOURS, new_plot
 from .result import CompareResult
@@ -66,7 +66,10 @@ def layer_errors(parity: Parity) -> Axes:
             parse_math=False,
         )
     axes.axhline(
-        LAYER_TOLERANCES[parity.rule]["forward"], color=_RED, linestyle="--", label="tolerance"
+        RULES[parity.rule].layer_tolerances["forward"],
+        color=_RED,
+        linestyle="--",
+        label="tolerance",
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return axes

@@ -24,7 +24,7 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
     )
     if result.device:
         record.params["resolved.device"] = result.device.name
-    if result.parity.steps:
+    if result.parity.checks:
         record.tags["parity.rule"] = result.parity.rule
     if layers := [
         fault.layer or "(model)" for fault in result.parity.faults if fault.layer is not None

@@ -27,7 +27,7 @@ def setup_text(config: CompareConfig, result: CompareResult) -> str:
     weights = f", weights from {config.weights.name}" if config.weights else ""
     loss = f", {result.loss} as the loss" if result.loss not in (None, "cross-entropy") else ""
     device = f", {result.device.name} ({result.device.reason})" if result.device else ""
-    threads = f"{config.threads} thread{'s' * (config.threads > 1)}"
+    threads = f"{config.threads} thread{'s' if config.threads > 1 else ''}"
     given = f"{batch_text(config.batches)}{weights}{loss}"
     return f"{given}{device}, {threads}, dropout and stochastic depth off"
 
@@ -72,7 +72,7 @@ def fault_lines(result: CompareResult) -> list[str]:
 
 def notes(config: CompareConfig, result: CompareResult) -> list[str]:
     """Return what a reader must know before trusting the verdicts."""
-    found = list(result.caveats)
+    found = [*(f"not tested: {text}" for text in result.parity.untested), *result.caveats]
     if result.float64_error:
         found.append(
             "parity was judged in float32, which misses subtler faults, because a side cannot run "

@@ -1,7 +1,7 @@
 """What a comparison found. Its fields are the keys of result.json: see docs/formats.md."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ...backends.devices import DeviceChoice
 from ...core.repeats import Repeats
@@ -45,6 +45,7 @@ class CompareResult:
     cost_side: str | None = None
     cost_error: str | None = None
     start_sha256: str | None = None  # of the starting weights
+    mode: Literal["train", "infer"] = "train"
 
     repeats: ClassVar = Repeats(
         context=(
@@ -57,6 +58,7 @@ class CompareResult:
             "cost_error",
             "counts",
             "parity.reason",
+            "parity.untested",
             "parity.location_error",
             "parity.faults.*.cause",
         ),

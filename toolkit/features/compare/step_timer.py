@@ -1,46 +1,40 @@
-"""Offers two models' training steps to the timing engine."""
+"""Offers two models' steps to the timing engine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
-from ...backends.config import timed_side
-from ...backends.pool import call_each, running
-from ...backends.process import Worker, WorkerSpec
+from ...backends.config import Allocator
+from ...backends.pool import Pool
+from ...backends.proxy import Worker, WorkerSpec, together
+from ...core.arrays import Inputs, Tensors
 from ...measure.memory import Memory, peak_memory
-from ...measure.timing import Allocator, Round
+from ...measure.timing import Round
 from ...parity.pair import build_pair
 from ...parity.zoo import ModelSource
-from ...worker.wire import Tensors
+from ...worker.protocols import ModelSpec, TrainingBatch
 
 
 @dataclass
 class StepTimer:
-    """Opens rounds of float32 training steps, and keeps each side's highest peak of memory."""
+    """Opens rounds of float32 steps, and keeps each side's highest peak of memory."""
 
+    pool: Pool
     specs: Sequence[WorkerSpec]
     device: str
-    models: Sequence[ModelSource]
-    seed: int
     allocator: Allocator
-    state: Tensors
-    batch: dict[str, Any]
+    stage: Callable[[Sequence[Worker]], None]  # loads the models, and chooses their step
     memory: dict[str, Memory] = field(default_factory=dict)
 
     @contextmanager
     def open_round(self) -> Iterator[Round]:
-        with running(self.specs, self.device) as workers:
-            # A rate of 0 does all of Adam's work and keeps the weights. Learning one batch by
-            # heart would end in denormal gradients, which are many times slower on a CPU.
-            build_pair(workers, self.models, self.seed, "float32", learning_rate=0).load(self.state)
-            call_each(workers, "trainer.compile_step", **self.batch)
-            call_each(workers, "stage_training_step", **self.batch)
-            sides = list(map(timed_side, workers))
+        with self.pool.running(self.specs, self.device) as workers:
+            self.stage(workers)
+            sides = [worker.runner.time_block for worker in workers]
 
             def make_steady() -> None:
                 self._note_memory(workers)  # first, because a steady heap may grow larger
-                call_each(workers, "steady_allocator")
+                together(worker.session.steady_allocator for worker in workers)()
 
             if self.allocator == "steady":
                 yield Round(sides, make_steady)
@@ -54,3 +48,32 @@ class StepTimer:
             role: max(peak, self.memory.get(role, peak), key=lambda m: m.peak_resident_bytes)
             for role, peak in peaks.items()
         }
+
+
+def stage_training(
+    models: Sequence[ModelSource],
+    seed: int,
+    state: Tensors,
+    batch: TrainingBatch,
+    workers: Sequence[Worker],
+) -> None:
+    # A rate of 0 does all of Adam's work and keeps the weights. Learning one batch by heart would
+    # end in denormal gradients, which are many times slower on a CPU.
+    (pair := build_pair(workers, models, seed, "float32", learning_rate=0)).load(state)
+    together(side.compile_step for side in pair.sides)(batch)
+    together(side.stage_training for side in pair.sides)(batch)
+
+
+def stage_inference(
+    models: Sequence[ModelSpec],
+    seed: int,
+    state: Tensors,
+    inputs: Inputs,
+    workers: Sequence[Worker],
+) -> None:
+    """`state` is the reference's, if the candidate was converted from it."""
+    for worker, model in zip(workers, models, strict=True):
+        worker.runner.load(model, seed, "float32")
+    if state:
+        workers[0].trainable.write_state(state)
+    together(worker.runner.stage_inference for worker in workers)(inputs)

@@ -1,6 +1,7 @@
 """Several models' comparisons as one table, in the terminal and as a page."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...core.outcome import Outcome
 from ...parity.verdict import fault_text
@@ -33,7 +34,7 @@ def summary_lines(configs: Sequence[CompareConfig], result: SweepResult) -> list
 def sweep_page(configs: Sequence[CompareConfig], result: SweepResult, outcome: Outcome) -> str:
     runs = ["run", *(row.run_id or "" for row in result.models)]
     return render(
-        "sweep.html",
+        Path(__file__).with_name("sweep.html"),
         outcome=outcome,
         result=result,
         title=title(configs),

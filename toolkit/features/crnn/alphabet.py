@@ -3,10 +3,10 @@
 import os
 import string
 import unicodedata
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Iterable
 
 from ...core.errors import InputError
+from ...core.files import Locate
 from ...core.text_files import text_lines
 
 MAX_CHARACTERS = 100_000
@@ -22,7 +22,7 @@ def normalised(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def read_alphabet(given: str, locate: Callable[[str], Path]) -> str:
+def read_alphabet(given: str, locate: Locate) -> str:
     """Take a name, a file, or the characters themselves. A file keeps its order and repeats."""
     if given.lower() in NAMED:
         return NAMED[given.lower()]

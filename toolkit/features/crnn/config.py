@@ -1,10 +1,13 @@
-"""What `train-crnn` is asked to do."""
+"""What `train-crnn` and `eval-crnn` are asked to do."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...backends.config import WorkerConfig
 from .launch import Launch
 from .optimisation import Optimisation
+
+LAST, BEST = "last.safetensors", "best.safetensors"
 
 
 @dataclass(frozen=True)
@@ -14,10 +17,11 @@ class Start:
     path: Path
     epoch: int | None = None
     best: Path | None = None  # of the epochs so far
+    run_id: str | None = None  # of a run that is resumed
 
 
 @dataclass(frozen=True)
-class TrainConfig:
+class TrainConfig(WorkerConfig):
     """Where `arch`, `direction` or `alphabet` is None, the start or the data decide."""
 
     arch: str | None
@@ -41,12 +45,18 @@ class TrainConfig:
     launch: Launch
     output_dir: Path | None
     max_cer: float
-    device: str
-    threads: int
-    seed: int
-    timeout_s: float
     start: Start | None = field(repr=False)
     settings: dict[str, str] = field(repr=False)  # as typed, for a checkpoint to be resumed by
+
+
+@dataclass(frozen=True)
+class EvalConfig(WorkerConfig):
+    model: str
+    data: list[Path]
+    alphabet: str | None
+    direction: str | None
+    max_cer: float
+    weights: Path = field(repr=False)
 
 
 def epoch_file(folder: Path, direction: str, epoch: int, suffix: str = ".safetensors") -> Path:

@@ -2,47 +2,34 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 
 from ...backends.devices import choose_device
-from ...backends.pool import own_torch
+from ...backends.pool import Pool
 from ...core.errors import InputError
 from ...core.job import Job
 from .alphabet import named
+from .config import EvalConfig
 from .labels import read_labels
 from .real_lines import Audit
-from .recogniser import open_recogniser
+from .recogniser import Recogniser
 from .result import EvalResult
 from .scoring import LabelledLine, score_lines
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class EvalConfig:
-    model: str
-    data: list[Path]
-    alphabet: str | None
-    direction: str | None
-    max_cer: float
-    device: str
-    threads: int
-    timeout_s: float
-    weights: Path = field(repr=False)
-
-
 class Evaluation(Job[EvalResult]):
-    def __init__(self, config: EvalConfig, folder: Path) -> None:
+    def __init__(self, config: EvalConfig, pool: Pool) -> None:
         self.result = EvalResult()
-        self._config = config
-        self._spec = own_torch("crnn", config.threads, config.timeout_s, folder / "logs")
+        self._config, self._pool = config, pool
 
     def run(self) -> EvalResult:
         config, audit, seen = self._config, Audit(), set[str]()
-        device = choose_device(config.device, [self._spec])
-        with open_recogniser(self._spec, device.name) as recogniser:
+        specs = [config.lone_worker("crnn")]
+        device = choose_device(self._pool, config.device, specs)
+        with self._pool.running(specs, device.name) as workers:
+            recogniser = Recogniser(workers)
             digest = recogniser.load(config.weights, config.alphabet, config.direction)
             design = recogniser.design
             self.result = EvalResult(device=device, design=design, weights_sha256=digest)
@@ -53,7 +40,7 @@ class Evaluation(Job[EvalResult]):
                     seen.update(entry.text)
                     yield entry.name, line, entry.text
 
-            score = score_lines(recogniser.read, samples())
+            score = score_lines(recogniser.first.read, samples())
         self.note(**vars(score), **audit.fields())
         if not score.samples:
             raise InputError(f"--data has no line that can be used: {audit.in_full()}")

@@ -5,73 +5,60 @@ import math
 import shutil
 from dataclasses import asdict
 from pathlib import Path
-from typing import Protocol
 
 from ...backends.devices import choose_device
-from ...backends.pool import own_torch
+from ...backends.proxy import together
 from ...core.errors import InputError
-from ...core.files import scratch, write_atomically
+from ...core.files import write_atomically
 from ...core.interrupts import shielded
 from ...core.job import Job
 from ...measure.flops import summarise_cost
-from .config import TrainConfig, epoch_file
+from ...runs.context import RunContext
+from .config import BEST, LAST, TrainConfig, epoch_file
+from .feed import Feed
 from .real_lines import Audit
 from .recogniser import Recogniser
-from .registration import Registry, register
+from .record import CrnnTracker
+from .registration import SERVABLE, register
 from .result import FLOPS_LENGTH_PX, Epoch, TrainResult
 from .scoring import LabelledLine, Score, score_lines
 from .training_data import TrainingData, gather, settle_design
 
 log = logging.getLogger(__name__)
 
-LAST, BEST = "last.safetensors", "best.safetensors"
 _REPORT_STEPS = 20
 _MAX_CACHED_LINES = 2000  # of validation, kept ready between epochs
 
 
-class Tracker(Registry, Protocol):
-    """Where a training's progress and its model go while it runs."""
-
-    def log_steps(self, figures: dict[str, float]) -> None: ...
-
-    def log_epoch(self, epoch: Epoch) -> None: ...
-
-    def keep(self, checkpoint: Path) -> bool:
-        """Store it now, and say whether that worked."""
-
-
 class Training(Job[TrainResult]):
-    """Without a tracker, this is a rank other than the first."""
+    """Only the first rank has a `tracker`. The model is registered as `name`, if there is one."""
 
     _recogniser: Recogniser
     _data: TrainingData
-    _scratch: Path
 
-    def __init__(self, config: TrainConfig, tracker: Tracker | None, folder: Path) -> None:
+    def __init__(self, config: TrainConfig, context: RunContext, name: str | None) -> None:
         self.result = TrainResult()
-        self._config, self._tracker, self._folder = config, tracker, folder
-        self._spec = own_torch("crnn", config.threads, config.timeout_s, folder / "logs")
+        self._config, self._context, self._name = config, context, name
+        self.tracker = None if config.launch.rank else CrnnTracker(context)
+        self._scratch = context.scratch_folder()
         self._validation: list[LabelledLine] = []
 
     def run(self) -> TrainResult:
-        config = self._config
-        device = choose_device(config.device, [self._spec])
+        config, pool, spec = self._config, self._context.pool, self._config.lone_worker("crnn")
+        device = choose_device(pool, config.device, [spec])
         self.note(device=device)
         if config.sync_bn and (device.name != "cuda" or config.launch.world_size < 2):
             raise InputError(
                 f"--sync-bn needs CUDA and several ranks. This is {device.name} ({device.reason})."
             )
-        with (
-            scratch() as self._scratch,
-            config.launch.workers(self._spec, device.name) as workers,
-        ):
+        with config.launch.workers(pool, spec, device.name) as workers:
             self._recogniser = Recogniser(workers)
             first_epoch = self._set_up()
             steps = self._prepare(first_epoch)
             for number in range(first_epoch + 1, config.epochs + 1):
                 self._epoch(number, steps)
-            if self._tracker:
-                self._publish(self._tracker)
+            if self.tracker:
+                self._publish()
         return self.result
 
     def _set_up(self) -> int:
@@ -85,7 +72,7 @@ class Training(Job[TrainResult]):
         finally:
             self.note(**audit.fields())
         digest = recogniser.build(design, config.seed)
-        cost = summarise_cost(recogniser.first("count_macs", length_px=FLOPS_LENGTH_PX))
+        cost = summarise_cost(recogniser.first.count_macs(FLOPS_LENGTH_PX))
         real = len(self._data.real or ())
         self.note(start_sha256=digest, weights_sha256=digest, flops=cost.flops, params=cost.params)
         self.note(real_lines=real, validation=self._data.source)
@@ -100,62 +87,50 @@ class Training(Job[TrainResult]):
             log.info("The labelled lines have changed since the checkpoint")
         epochs = tuple(Epoch(**epoch) for epoch in stored.get("epochs", ()))
         self.note(epochs=epochs, best_epoch=stored.get("best_epoch"))
-        if self._tracker:
+        if self.tracker:
             for epoch in epochs:
-                self._tracker.log_epoch(epoch)
+                self.tracker.log_epoch(epoch)
             for name, path in ((BEST, start.best), (LAST, start.path)) if start.best else ():
                 self._keep(Path(shutil.copy(path, self._scratch / name)))
         return start.epoch
 
     def _prepare(self, first_epoch: int) -> int:
         config, data = self._config, self._data
-        feed = {
-            "real": str(data.real.path) if data.real else None,
-            "generator": asdict(data.generator) if data.generator else None,
-            "generated": config.samples,
-            **{name: getattr(config, name) for name in ("augment", "batch_size", "epochs", "seed")},
-        }
+        lines = data.real, data.generator, config.samples, config.augment
+        feed = Feed(self._recogniser.design, *lines, config.batch_size, config.epochs, config.seed)
         log.info(
             "Training on %d real and %d generated lines an epoch",
             len(data.real or ()),
             config.samples,
         )
-        return int(
-            self._recogniser.all(
-                "prepare",
-                feed=feed,
-                optimisation=asdict(config.optimisation),
-                first_epoch=first_epoch,
-                loaders=config.workers,
-                amp=config.amp,
-                sync_bn=config.sync_bn,
-            )
-        )
+        return together(rank.prepare for rank in self._recogniser.ranks)(
+            feed, config.optimisation, first_epoch, config.workers, config.amp, config.sync_bn
+        )[0]
 
     def _epoch(self, number: int, steps: int) -> None:
-        parts = []
+        parts, ranks = [], self._recogniser.ranks
         for done in range(0, steps, _REPORT_STEPS):
-            parts.append(self._recogniser.all("train", steps=min(_REPORT_STEPS, steps - done)))
-            if self._tracker:
-                self._tracker.log_steps(parts[-1])
-        self.note(weights_sha256=self._recogniser.all("digest"))
-        if not self._tracker:
+            parts.append(
+                together(rank.train for rank in ranks)(min(_REPORT_STEPS, steps - done))[0]
+            )
+            if self.tracker:
+                self.tracker.log_steps(parts[-1])
+        self.note(weights_sha256=together(rank.digest for rank in ranks)()[0])
+        if not self.tracker:
             return
         score = self._validate()
         assert score.cer is not None and score.exact_match is not None
-        lines, seconds, waited_s = (
-            sum(p[k] for p in parts) for k in ("lines", "seconds", "waited_s")
-        )
+        lines, seconds = sum(part.lines for part in parts), sum(part.seconds for part in parts)
         epoch = Epoch(
             number,
-            parts[-1]["step"],
-            math.fsum(part["loss"] * part["lines"] for part in parts) / lines,
-            parts[-1]["lr"],
+            parts[-1].step,
+            math.fsum(part.loss * part.lines for part in parts) / lines,
+            parts[-1].lr,
             score.cer,
             score.exact_match,
             lines / seconds,
-            waited_s / seconds,
-            self._recogniser.first("histograms"),
+            sum(part.waited_s for part in parts) / seconds,
+            self._recogniser.first.histograms(),
         )
         # The later of equals has learnt more.
         is_best = all(epoch.cer <= earlier.cer for earlier in self.result.epochs)
@@ -164,7 +139,7 @@ class Training(Job[TrainResult]):
             if is_best:
                 self.note(best_epoch=number, **vars(score))
             self._save(number, is_best)
-            self._tracker.log_epoch(epoch)
+            self.tracker.log_epoch(epoch)
         log.info(
             "Epoch %d of %d: loss %.4f, CER %.2f%%, exact %.1f%%, %.0f images/s",
             *(number, self._config.epochs, epoch.loss, 100 * epoch.cer),
@@ -175,9 +150,9 @@ class Training(Job[TrainResult]):
         design = self._recogniser.design
         count = len(self._data.held_out or ()) or self._data.generated_held_out
         if design != self.result.design or count > _MAX_CACHED_LINES:
-            return score_lines(self._recogniser.read, self._data.validation(design))
+            return score_lines(self._recogniser.first.read, self._data.validation(design))
         self._validation = self._validation or list(self._data.validation(design))
-        return score_lines(self._recogniser.read, self._validation)
+        return score_lines(self._recogniser.first.read, self._validation)
 
     def _save(self, number: int, is_best: bool) -> None:
         """The best goes first, so that a stored last one never names a best that is missing."""
@@ -190,7 +165,7 @@ class Training(Job[TrainResult]):
             "settings": config.settings,
             "epochs": list(map(asdict, result.epochs)),
         }
-        self._recogniser.first("save", path=str(last), training=training)
+        self._recogniser.first.save(last, training)
         files = [Path(shutil.copy(last, self._scratch / BEST)), last] if is_best else [last]
         for file in files:
             self._keep(file)
@@ -201,27 +176,29 @@ class Training(Job[TrainResult]):
 
     def _keep(self, checkpoint: Path) -> None:
         """What the store does not take now goes with the artifacts at the end."""
-        waiting = self._folder / "checkpoints" / checkpoint.name
-        if self._tracker and self._tracker.keep(checkpoint):
+        waiting = self._context.folder / "checkpoints" / checkpoint.name
+        if self.tracker and self.tracker.keep(checkpoint):
             waiting.unlink(missing_ok=True)
         else:
             write_atomically(waiting, checkpoint.read_bytes())
 
-    def _publish(self, tracker: Tracker) -> None:
+    def _publish(self) -> None:
         recogniser, weights = self._recogniser, self._scratch / "weights.safetensors"
         recogniser.load(self._scratch / BEST)
-        recogniser.first("save", path=str(weights), training=None)
+        recogniser.first.save(weights, None)
         score = self._validate()
         self.note(**vars(score))
         log.info(
             "Logging the model of epoch %d, and trying it in a fresh process",
             self.result.best_epoch,
         )
-        uri = tracker.log_model(weights, self._data.first_image(), score.examples[0].predicted)
+        trial = self._data.first_image(), score.examples[0].predicted
+        uri = SERVABLE.log(self._context.run, weights, trial, self._config.timeout_s)
         self.note(model_uri=uri)
 
         def cer_of(path: Path) -> float | None:
             recogniser.load(path)
             return self._validate().cer
 
-        self.note(registration=register(tracker, uri, score.cer or 0, cer_of, self._scratch))
+        if self._name:
+            self.note(registration=register(self._context, self._name, uri, score.cer or 0, cer_of))

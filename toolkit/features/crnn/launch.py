@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...backends.pool import running
-from ...backends.process import Worker, WorkerSpec
+from ...backends.pool import Pool
+from ...backends.proxy import Worker, WorkerSpec
 from ...backends.ranks import running_ranks
 from ...core.errors import InputError
 
@@ -59,21 +59,19 @@ class Launch:
         return cls(size, backend, url, local_size=size)
 
     @contextmanager
-    def workers(self, spec: WorkerSpec, device: str) -> Iterator[list[Worker]]:
+    def workers(self, pool: Pool, spec: WorkerSpec, device: str) -> Iterator[list[Worker]]:
         """Yield this process's workers, joined with all others. They share the spec's threads."""
         if self.backend == "nccl" and device != "cuda":
             raise InputError("--dist-backend nccl needs CUDA. Use gloo on a CPU.")
         if self.rank is None and self.world_size > 1:
-            with running_ranks(spec, device, self.world_size, self.url, self.backend) as ranks:
+            with running_ranks(
+                pool, spec, device, self.world_size, self.url, self.backend
+            ) as ranks:
                 yield ranks
             return
         share = replace(spec, threads=max(1, spec.threads // self.local_size))
-        with running([share], device) as workers:
+        with pool.running([share], device) as workers:
             if self.rank is not None:
-                ranks_of = {
-                    "rank": self.rank,
-                    "world_size": self.world_size,
-                    "gpu": self.local_rank,
-                }
-                workers[0].call("adapter.join", **ranks_of, meeting=self.url, backend=self.backend)
+                group = self.rank, self.world_size, self.local_rank, self.url or "env://"
+                workers[0].eager.join(*group, self.backend)
             yield workers

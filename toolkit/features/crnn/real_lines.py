@@ -91,11 +91,15 @@ def is_held_out(entry: Labelled) -> bool:
     return zlib.crc32(ascii(entry.text).encode()) % _HELD_OUT_ONE_IN == 0
 
 
+@dataclass(frozen=True)
 class LineIndex:
     """A list of labelled lines that takes no memory: JSON lines, and where each one starts."""
 
-    def __init__(self, path: Path | str) -> None:
-        self.path, self._starts = Path(path), Path(f"{path}.starts")
+    path: Path
+
+    @property
+    def _starts(self) -> Path:
+        return Path(f"{self.path}.starts")
 
     def write(self, entries: Iterable[Labelled]) -> "LineIndex":
         with self.path.open("wb") as rows, self._starts.open("wb") as starts:

@@ -1,37 +1,47 @@
-"""Registers a trained model, and lets it challenge the champion."""
+"""Logs a trained model, lets it challenge the champion, and fetches a stored one's weights."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
 
+from ...core.errors import InputError
+from ...runs.context import RunContext
+from ...tracking import models
 from .result import Registration
 from .samerun_crnn.lines import BadImage
 
-
-class Registry(Protocol):
-    def log_model(self, weights: Path, image: bytes, text: str) -> str:
-        """Return its URI, once a fresh process has read `text` from `image` with it."""
-
-    def register(self, model_uri: str, cer: float) -> tuple[str, str] | None:
-        """Return its name and version, if it is to be registered."""
-
-    def champion(self, folder: Path) -> tuple[str, Path] | None:
-        """Return the holder's version and its weights."""
-
-    def crown(self, version: str) -> None: ...
+CHAMPION = "champion"
+SERVABLE = models.Servable(
+    Path(__file__).with_name("samerun_crnn"),
+    ("numpy", "pandas", "pillow", "safetensors", "torch"),
+    "image",
+    {"text": "string", "confidence": "double"},
+)
+_WEIGHTS = Path("artifacts", "weights.safetensors")  # within a model
 
 
 def register(
-    registry: Registry, uri: str, cer: float, cer_of: Callable[[Path], float | None], scratch: Path
-) -> Registration | None:
+    context: RunContext, name: str, uri: str, cer: float, cer_of: Callable[[Path], float | None]
+) -> Registration:
     """`cer_of` scores other weights on the lines that gave `cer`."""
-    if not (registered := registry.register(uri, cer)):
-        return None
-    holder, holder_cer = registry.champion(scratch / "champion"), None
+    version = models.register(context.run, name, uri, f"CER {cer:.2%} on its validation lines")
+    holder, holder_cer = models.version_with_alias(context.store, name, CHAMPION), None
     try:
-        holder_cer = cer_of(holder[1]) if holder else None
+        holder_cer = cer_of(fetch_weights(context, f"models:/{name}/{holder}")) if holder else None
     except BadImage:  # far too long for its direction, so it reads none of them
         holder_cer = 1.0
     if wins := holder_cer is None or cer < holder_cer:
-        registry.crown(registered[1])
-    return Registration(*registered, wins, holder[0] if holder else None, holder_cer)
+        models.set_alias(context.store, name, CHAMPION, version)
+    return Registration(name, version, wins, holder, holder_cer)
+
+
+def fetch_weights(context: RunContext, name: str) -> Path:
+    """Take a model's URI, its folder or a checkpoint. None of a model's code is run."""
+    if (name := name.strip()).startswith(("models:/", "runs:/")):
+        remedy = "Train one with `samerun train-crnn`, or set MLFLOW_TRACKING_URI."
+        path = models.download(name, context.store, context.scratch_folder(), remedy)
+    elif not os.path.exists(path := context.locate(name)):
+        raise InputError(f"{path} does not exist. Give a file, or such as models:/crnn@champion.")
+    if path.is_dir() and not (path := path / _WEIGHTS).is_file():
+        raise InputError(f"{name} is no model of `samerun train-crnn`.")
+    return path.absolute()

@@ -64,7 +64,7 @@ def crnn_page(title: str, result: EvalResult, outcome: Outcome) -> str:
     groups = {"The first lines": result.examples, "The worst errors": result.worst}
     skipped = [[s.image, s.reason, s.detail] for s in result.skipped[:_MAX_SKIPPED_SHOWN]]
     return render(
-        "crnn.html",
+        Path(__file__).with_name("crnn.html"),
         outcome=outcome,
         title=title,
         setup=_setup_text(result),

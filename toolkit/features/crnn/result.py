@@ -26,6 +26,18 @@ class EvalResult(Score):
 
 
 @dataclass(frozen=True)
+class Progress:
+    """Some training steps, over all ranks."""
+
+    step: int  # taken by their end
+    loss: float
+    lr: float
+    lines: int
+    seconds: float
+    waited_s: float  # for batches
+
+
+@dataclass(frozen=True)
 class Epoch:
     epoch: int  # counted from 1
     step: int  # taken by its end

@@ -1,38 +1,27 @@
 """Where a training starts: --resume, --init-epoch or --weights."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
-import click
-
-from ....recipes.crnn_inputs import stored_weights
-from ....recipes.options.common import locate_input, setting
-from ....recipes.options.types import OrAuto
-from ....recipes.places import scratch_folder
+from ...backends.config import Options
 from ...core.errors import InputError
-from ...runs.context import caller_folder
+from ...core.files import Locate
+from ...runs.context import RunContext
+from ...tracking.models import download
+from .config import BEST, LAST, Start, epoch_file
+from .registration import fetch_weights
+from .samerun_crnn.stored import BadWeights, read_header
 
-if TYPE_CHECKING:
-    from .config import Start
-
-_RESUMED = "samerun.resumed"
 # They say where that run began, or what started its ranks.
 _NOT_INHERITED = ("resume", "weights", "init_epoch", "dist_url", "dist_backend", "alphabet")
 
 
-def _inherit(ctx: click.Context, _param: click.Parameter, run_id: str | None) -> str | None:
-    """Fetch the run's checkpoints, and make its options the defaults."""
-    if run_id is None:
-        return None
-    from ...tracking.models import download
-    from ...tracking.store import Store
-    from .config import Start
-    from .job import BEST, LAST
-
-    store, folder = Store.locate(caller_folder()), scratch_folder()
+def resumed(context: RunContext, run_id: str) -> tuple[Start, dict[str, str]]:
+    """Fetch a run's checkpoints. Return them, and the settings that its sequel inherits."""
+    store, folder = context.store, context.scratch_folder()
     try:
         last, best = (
-            download(f"runs:/{run_id.strip()}/checkpoints/{n}", store, folder) for n in (LAST, BEST)
+            download(f"runs:/{run_id}/checkpoints/{n}", store, folder) for n in (LAST, BEST)
         )
     except InputError:
         raise InputError(
@@ -40,43 +29,25 @@ def _inherit(ctx: click.Context, _param: click.Parameter, run_id: str | None) ->
             "train-crnn run that finished at least one epoch."
         ) from None
     training = _training_of(last)
-    ctx.meta[_RESUMED] = Start(last, training["epoch"], best)
     inherited = {k: v for k, v in training["settings"].items() if k not in _NOT_INHERITED}
-    ctx.default_map = {**inherited, **(ctx.default_map or {})}
-    return run_id.strip()
+    return Start(last, training["epoch"], best, run_id), inherited
 
 
-resume_option = setting(
-    "--resume",
-    type=OrAuto(click.STRING, "none"),
-    metavar="RUN_ID|none",
-    default="none",
-    is_eager=True,
-    callback=_inherit,
-    help="Go on from that run's last epoch, with its options as the defaults.",
-)
-
-
-def find_start(options: dict[str, Any]) -> "Start | None":
-    from .config import Start
-
-    resume, epoch, weights = (options.pop(name) for name in ("resume", "init_epoch", "weights"))
-    if resume and (epoch or weights):
+def find_start(context: RunContext, options: Options) -> Start | None:
+    """The option `resume` holds what `resumed` has found."""
+    start, epoch, weights = (options[name] for name in ("resume", "init_epoch", "weights"))
+    if start and (epoch or weights):
         raise InputError("--resume brings its own weights and epoch. Leave the other option out.")
     if epoch:  # the same command as before, so --weights has done its part
-        start = _from_folder(options["output_dir"], options["direction"], epoch)
-    elif resume:
-        start = click.get_current_context().meta[_RESUMED]
-    else:
-        return Start(stored_weights(weights)) if weights else None
+        start = _from_folder(context.locate, options["output_dir"], options["direction"], epoch)
+    elif not start:
+        return Start(fetch_weights(context, weights)) if weights else None
     if (start.epoch or 0) + (start.best is None) > options["epochs"]:
         raise InputError(f"The checkpoint is of epoch {start.epoch}. Raise --epochs.")
-    return start
+    return cast(Start, start)
 
 
-def _from_folder(folder: str | None, direction: str | None, epoch: int) -> "Start":
-    from .config import Start, epoch_file
-
+def _from_folder(locate: Locate, folder: str | None, direction: str | None, epoch: int) -> Start:
     if folder is None:
         raise InputError("--init-epoch needs the --output-dir that holds the checkpoints.")
     directions = [direction] if direction else ["horizontal", "vertical"]
@@ -86,20 +57,18 @@ def _from_folder(folder: str | None, direction: str | None, epoch: int) -> "Star
         for s in (".safetensors", ".pth")
     ]
     for way, name in names:
-        if not (path := locate_input(str(name)).absolute()).is_file():
+        if not (path := locate(str(name)).absolute()).is_file():
             continue
         if path.suffix == ".pth":
             return Start(path, epoch)
         best = epoch_file(Path(folder), way, _training_of(path)["best_epoch"])
-        if not (found := locate_input(str(best)).absolute()).is_file():
+        if not (found := locate(str(best)).absolute()).is_file():
             raise InputError(f"--init-epoch also needs {best}, the best until then.")
         return Start(path, epoch, found)
     raise InputError(f"--init-epoch {epoch} needs {names[0][1]}, or a .pth of that name.")
 
 
 def _training_of(path: Path) -> dict[str, Any]:
-    from .samerun_crnn.stored import BadWeights, read_header
-
     try:
         training = read_header(path)[1]
     except BadWeights as error:

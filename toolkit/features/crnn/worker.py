@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
 
 from ...core.errors import InputError
-from ...worker.flops.count import count_macs
+from ...worker.flops.count import Counted, count_macs
+from ...worker.runners.eager.adapter import Adapter
 from . import checkpoints
 from .checkpoints import Checkpoint
 from .feed import Feed
-from .generator import Generator
 from .optimisation import Optimisation
-from .real_lines import LineIndex
+from .result import Progress
 from .samerun_crnn.lines import CROSS_PX, Design, Line
 from .samerun_crnn.networks import build_network
 from .samerun_crnn.reader import read_lines
@@ -34,18 +34,18 @@ class CrnnWorker:
     _network: nn.Module
     _batches: Iterator[dict[str, Tensor]]
 
-    def __init__(self, adapter: Any) -> None:
+    def __init__(self, adapter: Adapter) -> None:
         self._device = torch.device(adapter.device)
         self._opened: Checkpoint | None = None
 
-    def open(self, path: str, alphabet: str | None, direction: str | None) -> dict[str, Any]:
-        self._opened = checkpoints.read_checkpoint(Path(path), alphabet, direction)
-        return {"design": asdict(self._opened.design), "training": self._opened.training}
+    def open(self, path: Path, alphabet: str | None, direction: str | None) -> tuple[Design, Any]:
+        self._opened = checkpoints.read_checkpoint(path, alphabet, direction)
+        return self._opened.design, self._opened.training
 
-    def build(self, design: dict[str, Any], seed: int) -> str:
+    def build(self, design: Design, seed: int) -> str:
         """Return the digest of its weights."""
         torch.manual_seed(seed)
-        self._design = Design(**design)
+        self._design = design
         make = self._opened.network if self._opened else build_network
         self._network = make(self._design).to(self._device)
         return checkpoints.weights_digest(self._network)
@@ -53,14 +53,14 @@ class CrnnWorker:
     def read(self, lines: list[Line]) -> list[tuple[str, float]]:
         return read_lines(self._design, self._network, lines)
 
-    def count_macs(self, length_px: int) -> dict[str, Any]:
+    def count_macs(self, length_px: int) -> Counted:
         line = torch.zeros(1, 1, length_px, CROSS_PX, device=self._device)
         return count_macs(self._network, (line,), {})
 
     def prepare(
         self,
-        feed: dict[str, Any],
-        optimisation: dict[str, Any],
+        feed: Feed,
+        optimisation: Optimisation,
         first_epoch: int,
         loaders: int,
         amp: bool,
@@ -69,16 +69,12 @@ class CrnnWorker:
         """Get ready to train, from the opened checkpoint's state unless that is epoch 0."""
         is_joined = distributed.is_initialized()
         ranks = (distributed.get_rank(), distributed.get_world_size()) if is_joined else (0, 1)
-        parts: dict[str, Any] = {
-            "real": feed["real"] and LineIndex(feed["real"]),
-            "generator": feed["generator"] and Generator(**feed["generator"]),
-        }
-        self._feed = Feed(self._design, **(feed | parts), rank=ranks[0], world_size=ranks[1])
+        self._feed = replace(feed, rank=ranks[0], world_size=ranks[1])
         if sync_bn:
             self._network = nn.SyncBatchNorm.convert_sync_batchnorm(self._network)  # type: ignore[no-untyped-call]
         wrap = nn.parallel.DistributedDataParallel
         self._runner = wrap(self._network) if is_joined else self._network
-        self._settings = Optimisation(**optimisation)
+        self._settings = optimisation
         self._optimizer = _optimizer(self._network, self._settings)
         # bfloat16 has float32's range, so only float16 needs its loss scaled.
         on_old_gpu = self._device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
@@ -98,8 +94,7 @@ class CrnnWorker:
         self._batches = chain.from_iterable(iter(loader))
         return self._feed.steps_per_epoch
 
-    def train(self, steps: int) -> dict[str, float]:
-        """Take some steps. Return figures that cover all ranks."""
+    def train(self, steps: int) -> Progress:
         self._runner.train()
         started, waited_s, loss_sum, lines = time.perf_counter(), 0.0, 0.0, 0
         for _ in range(steps):
@@ -114,14 +109,9 @@ class CrnnWorker:
         if distributed.is_initialized():
             distributed.all_reduce(totals)
         loss_sum, all_lines, waited_s, ranks = totals.tolist()
-        return {
-            "step": self._step,
-            "loss": loss_sum / all_lines,
-            "lr": self._optimizer.param_groups[0]["lr"],
-            "lines": int(all_lines),
-            "seconds": time.perf_counter() - started,
-            "waited_s": waited_s / ranks,
-        }
+        rate, seconds = self._optimizer.param_groups[0]["lr"], time.perf_counter() - started
+        loss = loss_sum / all_lines
+        return Progress(self._step, loss, rate, int(all_lines), seconds, waited_s / ranks)
 
     def digest(self) -> str:
         """Return that of the weights, once it is clear that all ranks have the same."""
@@ -144,12 +134,12 @@ class CrnnWorker:
                 found[name] = {"limit": limit, "deviation": float(values.std()), "counts": counts}
         return found
 
-    def save(self, path: str, training: dict[str, Any] | None) -> None:
+    def save(self, path: Path, training: dict[str, Any] | None) -> None:
         """Without `training`, write the weights alone."""
         state = self._optimizer.state_dict()["state"] if training else {}
         noted = {**training, "scaler": self._scaler.state_dict()} if training else {}
         checkpoint = Checkpoint(self._design, self._network.state_dict(), state, noted)
-        checkpoints.write_checkpoint(checkpoint, Path(path))
+        checkpoints.write_checkpoint(checkpoint, path)
 
     def _learn(self, batch: dict[str, Tensor]) -> float:
         rate = self._settings.rate(self._step, self._feed.steps_per_epoch, self._feed.epochs)

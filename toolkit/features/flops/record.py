@@ -3,7 +3,8 @@
 import re
 
 from ...core.records import Record
-from .job import FlopsConfig, FlopsResult
+from .config import FlopsConfig
+from .result import FlopsResult
 
 
 def flops_record(config: FlopsConfig, result: FlopsResult) -> Record:

@@ -1,12 +1,15 @@
 """The `flops` recipe's result in the terminal and as a page."""
 
+from pathlib import Path
+
 from matplotlib.axes import Axes
 
 from ...core.outcome import Outcome
 from ...report import cost_text
 from ...report.page import COLOURS, embed, new_plot, render
 from ...report.terminal import Table, batch_text, table_lines
-from .job import FlopsConfig, FlopsResult
+from .config import FlopsConfig
+from .result import FlopsResult
 
 _TERMINAL_MODULES = 30
 _PLOTTED_MODULES = 16
@@ -47,7 +50,7 @@ def flops_page(config: FlopsConfig, result: FlopsResult, outcome: Outcome) -> st
         [u.operator, u.module or "the model itself", str(u.calls)] for u in result.uncounted
     ]
     return render(
-        "flops.html",
+        Path(__file__).with_name("flops.html"),
         outcome=outcome,
         result=result,
         title=title(config),

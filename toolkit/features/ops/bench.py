@@ -1,13 +1,17 @@
 """A reference and a candidate that outlive their workers: one that dies is started again."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
-from ...backends.pool import running
-from ...backends.process import Worker, WorkerSpec
+from ...backends.pool import Pool
+from ...backends.proxy import WorkerSpec
 from ...core.errors import WorkerError
+from .worker import OpBench
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Crash(Exception):
@@ -19,46 +23,47 @@ class Crash(Exception):
         super().__init__(f"the {role} {before.rpartition(') ')[2]}: {cause.rstrip('.')}")
 
 
+@dataclass
 class Benches:
-    def __init__(
-        self, specs: Sequence[WorkerSpec], device: str, case_timeout_s: float, steady: bool
-    ) -> None:
-        self._specs, self._device = specs, device
-        self._case_timeout_s, self._steady = case_timeout_s, steady
-        self._workers: dict[int, Worker] = {}
-        self._stacks: dict[int, ExitStack] = {}
+    pool: Pool
+    specs: Sequence[WorkerSpec]
+    device: str
+    case_timeout_s: float
+    steady: bool = False
+    _open: dict[int, tuple[OpBench, ExitStack]] = field(default_factory=dict)
 
-    def worker(self, side: int) -> Worker:
-        if side not in self._workers:
-            self._stacks[side] = ExitStack()
-            (worker,) = self._stacks[side].enter_context(running([self._specs[side]], self._device))
-            if self._steady:
-                worker.call("steady_allocator")
-            worker.spec = replace(worker.spec, timeout_s=self._case_timeout_s)
-            self._workers[side] = worker
-        return self._workers[side]
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.push(self)
+            for side in range(len(self.specs)):
+                self._bench(side)
+            stack.pop_all()
+        return self
 
-    def ask(self, side: int, operation: str, **arguments: Any) -> Any:
-        """Call a method of the side's `OpBench`."""
-        worker = self.worker(side)
+    def __exit__(self, *_: object) -> None:
+        for side in list(self._open):
+            self.discard(side)
+
+    def ask(
+        self, side: int, method: Callable[Concatenate[OpBench, P], T], *a: P.args, **k: P.kwargs
+    ) -> T:
+        """Call a method of `OpBench` on that side."""
+        bench = self._bench(side)
         try:
-            return worker.call(f"ops.{operation}", **arguments)
+            return cast(T, getattr(bench, method.__name__)(*a, **k))
         except WorkerError as error:
             self.discard(side)
-            raise Crash(worker.spec.role, error) from error
+            raise Crash(self.specs[side].role, error) from error
 
     def discard(self, side: int) -> None:
-        self._workers.pop(side, None)
-        self._stacks.pop(side, ExitStack()).close()
+        self._open.pop(side)[1].close()
 
-
-@contextmanager
-def open_benches(
-    specs: Sequence[WorkerSpec], device: str, case_timeout_s: float, steady: bool = False
-) -> Iterator[Benches]:
-    sides = Benches(specs, device, case_timeout_s, steady)
-    with ExitStack() as stack:
-        for side in range(len(specs)):
-            stack.callback(sides.discard, side)
-            sides.worker(side)
-        yield sides
+    def _bench(self, side: int) -> OpBench:
+        if side not in self._open:
+            with ExitStack() as stack:
+                (worker,) = stack.enter_context(self.pool.running([self.specs[side]], self.device))
+                if self.steady:
+                    worker.session.steady_allocator()
+                self._open[side] = worker.attach(OpBench), stack.pop_all()
+            worker.spec = replace(worker.spec, timeout_s=self.case_timeout_s)
+        return self._open[side][0]

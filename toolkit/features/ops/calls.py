@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...worker.wire import Array
+from ...core.arrays import Array
 
 MAX_WRITTEN = 64  # an operand with more values is drawn, in a script too
 
@@ -28,6 +28,7 @@ class Operand:
     high: float = 2.0
     seed: int = 0
     values: tuple[float, ...] | None = None  # flat
+    made: Array | None = field(default=None, compare=False)  # in a call for a worker
 
     @property
     def is_float(self) -> bool:
@@ -43,6 +44,8 @@ class Operand:
         return round(0.1 + 0.8 * (self.seed * 0.618034 % 1), 3)
 
     def array(self) -> Array:
+        if self.made is not None:
+            return self.made
         if self.values is None:
             return _drawn(self)
         with np.errstate(over="ignore"):  # 1e30 is infinite in float16, and meant to be
@@ -96,6 +99,7 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)
     training: bool = True  # a module's mode
     backward: bool = True
+    widened: bool = False
 
     @property
     def kind(self) -> CallKind:
@@ -127,35 +131,23 @@ class Call:
         """Return it with every float operand converted."""
         return self.changed(lambda _, old: replace(old, dtype=dtype) if old.is_float else old)
 
-    def for_worker(self, widened: bool = False) -> dict[str, Any]:
-        """With `widened`, floats become float64 after they were rounded to their own dtype."""
+    def for_worker(self, widened: bool = False) -> "Call":
+        """Make the arrays here, so that both sides get the very same.
 
-        def encoded(value: Any) -> Any:
-            if isinstance(value, (list, tuple)):
-                return [encoded(item) for item in value]
-            if not isinstance(value, Operand):
-                return {"dtype": value.name} if isinstance(value, Dtype) else value
-            array = value.array()
-            if widened and value.is_float:
-                array = array.astype(np.float64)
-            if value.role == "numpy":
-                return {"numpy": array}
-            return {"tensor": array, "gradient": self.backward and value.has_gradient}
+        With `widened`, floats become float64 after they were rounded to their own dtype.
+        """
 
-        return {
-            "path": self.path,
-            "kind": self.kind,
-            "inputs": encoded(self.inputs),
-            "arguments": {name: encoded(value) for name, value in self.arguments.items()},
-            "training": self.training,
-            "backward": self.backward,
-            "dtype": "float64" if widened else self.dtype,
-        }
+        def made(_: int, old: Operand) -> Operand:
+            array = old.array().astype(np.float64) if widened and old.is_float else old.array()
+            return replace(old, values=None, made=array)
+
+        return replace(self.changed(made), widened=widened)
 
     @property
     def dtype(self) -> str:
         """That of its first float operand, which a module's weights also get."""
-        return next((operand.dtype for operand in self.operands if operand.is_float), "float32")
+        own = next((operand.dtype for operand in self.operands if operand.is_float), "float32")
+        return "float64" if self.widened else own
 
 
 def _operands_in(value: Any) -> Iterator[Operand]:

@@ -8,8 +8,9 @@ from typing import Literal
 from ...backends.registry import ROLES
 from .bench import Benches, Crash
 from .calls import Case
-from .findings import Finding, Seen, default_findings, findings_of
+from .findings import Finding, default_findings, findings_of
 from .scripts import call_text, script
+from .worker import OpBench, Seen
 
 OpParity = Literal["match", "mismatch", "crash", "unsupported"]
 
@@ -57,36 +58,32 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
     seen: list[Seen] = []
     try:
         if case.compares == "defaults":
-            ours, theirs = (sides.ask(side, "defaults", path=call.path) for side in (0, 1))
+            ours, theirs = (sides.ask(side, OpBench.defaults, call.path) for side in (0, 1))
             if not ours.keys() & theirs.keys():
                 return None
             found = default_findings(ours, theirs)
         else:
             for side, role in enumerate(ROLES):
-                seen.append(sides.ask(side, "observe", call=call.for_worker(), seed=seed))
-                if "absent" in seen[-1]:
+                seen.append(sides.ask(side, OpBench.observe, call.for_worker(), seed))
+                if seen[-1].absent:
                     return replace(
-                        result, parity="unsupported", note=f"the {role} {seen[-1]['absent']}"
+                        result, parity="unsupported", note=f"the {role} {seen[-1].absent}"
                     )
-                if "refused" in seen[0]:  # a bad call is an edge, whoever wrote it
+                if seen[0].refused:  # a bad call is an edge, whoever wrote it
                     result = replace(result, reference_refused=True, group="edge")
-            widened = cache(lambda: sides.ask(0, "observe", call=call.for_worker(True), seed=seed))
+            widened = cache(lambda: sides.ask(0, OpBench.observe, call.for_worker(True), seed))
             found = findings_of(case, seen[0], seen[1], widened)
             result = _with_course(result, case, *seen)
-            if case.may_corrupt and ("refused" in seen[0]) != ("refused" in seen[1]):
-                sides.discard(int("refused" in seen[0]))
+            if case.may_corrupt and bool(seen[0].refused) != bool(seen[1].refused):
+                sides.discard(1 if seen[0].refused else 0)
     except Crash as crash:
         found = [Finding("crash", str(crash))]
     if not found:
         return result
     aspects = {finding.aspect for finding in found}
-    if (
-        "crash" in aspects
-        and seen
-        and any(g is not None for g in seen[0].get("gradients", {}).values())
-    ):
+    if "crash" in aspects and seen and seen[0].gradients:
         aspects.add("gradient")  # it may have happened in either pass
-    several = bool(seen and seen[0].get("several"))
+    several = bool(seen and seen[0].several)
     return replace(
         result,
         parity="crash" if "crash" in aspects else "mismatch",
@@ -97,17 +94,14 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
 
 def _with_course(result: CaseResult, case: Case, ours: Seen, theirs: Seen) -> CaseResult:
     """Note how far both sides got."""
-    if "refused" in ours and "refused" in theirs:
-        return replace(result, note=f"both refuse it: {ours['refused'][:160]}")
-    if "refused" in ours or "refused" in theirs or not case.is_timed:
+    if ours.refused and theirs.refused:
+        return replace(result, note=f"both refuse it: {ours.refused[:160]}")
+    if ours.refused or theirs.refused or not case.is_timed:
         return result
-    weights = [value for name, value in ours["state"].items() if not name.startswith("input")]
+    weights = [value for name, value in ours.state.items() if not name.startswith("input")]
     read = sum(array.nbytes for array in (*weights, *(o.array() for o in case.call.operands)))
-    written = sum(output["values"].nbytes for output in ours["outputs"] if "values" in output)
+    written = sum(output.values.nbytes for output in ours.outputs if output.values is not None)
     traffic = {"forward": read + written}
-    gradients = [
-        [g for g in side.get("gradients", {}).values() if g is not None] for side in (ours, theirs)
-    ]
-    if all(gradients):
-        traffic["backward"] = read + written + sum(g.nbytes for g in gradients[0])
+    if ours.gradients and theirs.gradients:
+        traffic["backward"] = read + written + sum(g.nbytes for g in ours.gradients.values())
     return replace(result, traffic=traffic)

@@ -8,6 +8,7 @@ from statistics import geometric_mean
 from .bench import Benches
 from .checking import CaseResult
 from .op_timer import OpTiming
+from .worker import OpBench
 
 NAMESPACES = ("", "nn", "nn.functional", "optim", "Tensor")
 COLUMNS = ("present", "doc_example", "parity_checked", "errors_checked", "profiled")
@@ -30,7 +31,7 @@ class ApiRow:
 
 def list_apis(sides: Benches) -> dict[str, tuple[Listing, Listing]]:
     return {
-        name: (sides.ask(0, "list_api", namespace=name), sides.ask(1, "list_api", namespace=name))
+        name: (sides.ask(0, OpBench.list_api, name), sides.ask(1, OpBench.list_api, name))
         for name in NAMESPACES
     }
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...core.arrays import Array, Tensors
 from ...parity.tensors import measure_gap
-from ...worker.wire import Array
 from .calls import Case
+from .worker import Seen, SeenOutput
 
 Aspect = Literal[
     "refusal", "shape", "dtype", "values", "form", "state", "gradient", "defaults", "crash"
 ]
-Seen = dict[str, Any]  # a worker's `observe`
 
 # Relative errors, a hundred times and more what rounding gives one operator. OneFlow keeps
 # constants in float32 even in float64, which costs Adam's update 1e-5.
@@ -33,24 +33,22 @@ class Finding:
 
 def findings_of(case: Case, ours: Seen, theirs: Seen, widened: Callable[[], Seen]) -> list[Finding]:
     """`widened` gives the reference's answer in float64. It is asked only if floats differ."""
-    if "refused" in ours or "refused" in theirs:
-        return list(_one_refuses("refused", "refusal", ours, theirs))
-    if len(ours["outputs"]) != len(theirs["outputs"]):
-        return [
-            Finding("shape", f"{len(ours['outputs'])} outputs against {len(theirs['outputs'])}")
-        ]
+    if ours.refused or theirs.refused:
+        return list(_one_refuses("refusal", ours.refused, theirs.refused))
+    if len(ours.outputs) != len(theirs.outputs):
+        return [Finding("shape", f"{len(ours.outputs)} outputs against {len(theirs.outputs)}")]
     judge = _Judge(TOLERANCES[case.call.dtype], widened)
     found = []
-    for index, both in enumerate(zip(ours["outputs"], theirs["outputs"], strict=True)):
-        label = f"output {index + 1}: " if ours["several"] else ""
+    for index, both in enumerate(zip(ours.outputs, theirs.outputs, strict=True)):
+        label = f"output {index + 1}: " if ours.several else ""
         found += [Finding(a, label + text) for a, text in _outputs(case, judge, index, *both)]
     if case.compares != "values" or any(f.aspect in ("shape", "values") for f in found):
         return found  # whatever follows from other values is no news
-    found += judge.named("state", "state", ours, theirs)
-    if "gradients" in ours and "gradients" in theirs:  # a graph gives none
-        if "backward_refused" in ours or "backward_refused" in theirs:
-            return [*found, *_one_refuses("backward_refused", "gradient", ours, theirs)]
-        found += judge.named("gradient", "gradients", ours, theirs)
+    found += judge.named("state", lambda seen: seen.state, ours, theirs)
+    if ours.gradients is not None and theirs.gradients is not None:  # a graph gives none
+        if any(refusals := (ours.backward_refused, theirs.backward_refused)):
+            return [*found, *_one_refuses("gradient", *refusals)]
+        found += judge.named("gradient", lambda seen: seen.gradients or {}, ours, theirs)
     return found
 
 
@@ -62,21 +60,19 @@ def default_findings(ours: dict[str, Any], theirs: dict[str, Any]) -> list[Findi
     ]
 
 
-def _one_refuses(key: str, aspect: Aspect, ours: Seen, theirs: Seen) -> Iterator[Finding]:
-    if (key in ours) != (key in theirs):
-        role, text = ("reference", ours[key]) if key in ours else ("candidate", theirs[key])
-        yield Finding(aspect, f"only the {role} refuses: {text[:160]}")
+def _one_refuses(aspect: Aspect, ours: str | None, theirs: str | None) -> Iterator[Finding]:
+    if not (ours and theirs):
+        role = "reference" if ours else "candidate"
+        yield Finding(aspect, f"only the {role} refuses: {ours or theirs:.160}")
 
 
 def _outputs(
-    case: Case, judge: "_Judge", index: int, ours: Seen, theirs: Seen
+    case: Case, judge: "_Judge", index: int, ours: SeenOutput, theirs: SeenOutput
 ) -> Iterator[tuple[Aspect, str]]:
-    if "text" in ours or "text" in theirs:
-        texts = [side.get("text", "a tensor") for side in (ours, theirs)]
-        if texts[0] != texts[1]:
-            yield "form", f"{texts[0]} against {texts[1]}"
+    if (a := ours.values) is None or (b := theirs.values) is None:
+        if ours.text != theirs.text:
+            yield "form", f"{ours.text} against {theirs.text}"
         return
-    a, b = ours["values"], theirs["values"]
     if a.shape != b.shape:
         yield "shape", f"{a.shape} against {b.shape}"
     elif case.compares == "moments":
@@ -84,13 +80,13 @@ def _outputs(
         if not (abs(a.mean() - b.mean()) <= limit and abs(a.std() - b.std()) <= limit):
             yield "values", " against ".join(f"{x.mean():.3g} ± {x.std():.3g}" for x in (a, b))
     elif case.compares == "values" and (
-        text := judge.difference(a, b, lambda seen: seen["outputs"][index]["values"])
+        text := judge.difference(a, b, lambda seen: seen.outputs[index].values)
     ):
         yield "values", text
-    if ours["dtype"] != theirs["dtype"]:
-        yield "dtype", f"{ours['dtype']} against {theirs['dtype']}"
-    for name, value in ours.get("form", {}).items() if case.is_strict else ():
-        if (other := theirs.get("form", {}).get(name)) != value:
+    if ours.dtype != theirs.dtype:
+        yield "dtype", f"{ours.dtype} against {theirs.dtype}"
+    for name, value in ours.form.items() if case.is_strict else ():
+        if (other := theirs.form.get(name)) != value:
             yield "form", f"{name}: {value} against {other}"
 
 
@@ -99,11 +95,13 @@ class _Judge:
     tolerance: float
     widened: Callable[[], Seen]
 
-    def named(self, aspect: Aspect, key: str, ours: Seen, theirs: Seen) -> Iterator[Finding]:
-        for name in {**ours[key], **theirs[key]}:
+    def named(
+        self, aspect: Aspect, group: Callable[[Seen], Tensors], ours: Seen, theirs: Seen
+    ) -> Iterator[Finding]:
+        for name in group(ours) | group(theirs):
 
             def pick(seen: Seen, name: str = name) -> Any:
-                return seen[key].get(name)
+                return group(seen).get(name)
 
             if text := self.difference(pick(ours), pick(theirs), pick):
                 yield Finding(aspect, f"{name}: {text}")
@@ -118,7 +116,7 @@ class _Judge:
             return None
         if ours is None or theirs is None or ours.shape != theirs.shape:
             return gap.defect
-        if not gap.defect and "outputs" in (exact := self.widened()):
+        if not gap.defect and (exact := self.widened()).outputs:
             own, other = (measure_gap(pick(exact), side).error(FLOOR) for side in (ours, theirs))
             if other <= _NOISE_FACTOR * own < 1:
                 return None

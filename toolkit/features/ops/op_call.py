@@ -12,6 +12,7 @@ import numpy as np
 
 from ...worker.runners.eager.adapter import Adapter
 from ...worker.trees import tensors_in, with_tensors
+from .calls import Call, Dtype, Operand
 
 _SCALES = (1.0, -0.5, 2.0)  # of the gradient, in an optimizer's three steps
 
@@ -35,17 +36,17 @@ class OpCall:
 
     forward: Callable[[], Any]
 
-    def __init__(self, adapter: Adapter, mode: str, call: dict[str, Any]) -> None:
-        lib, kind = adapter.lib, call["kind"]
+    def __init__(self, adapter: Adapter, mode: str, call: Call) -> None:
+        lib, kind = adapter.lib, call.kind
         self._adapter, self._call = adapter, call
-        self._target = find(lib, call["path"])
+        self._target = find(lib, call.path)
         if mode != "eager" and kind == "optimizer":
             raise Absent("runs optimizers only eagerly")
-        self.tracks = call["backward"] and mode != "graph" and kind != "optimizer"
+        self.tracks = call.backward and mode != "graph" and kind != "optimizer"
         self.tensors: list[Any] = []
         self.arrays: list[Any] = []  # that they were made from
-        self.inputs = self._decoded(call["inputs"])
-        self._arguments = {name: self._decoded(v) for name, v in call["arguments"].items()}
+        self.inputs = self._decoded(call.inputs)
+        self._arguments = {name: self._decoded(v) for name, v in call.arguments.items()}
         self.layer = self._layer() if kind == "module" else None
         if kind == "optimizer":
             self._parameter = lib.nn.Parameter(self.inputs[0].clone())
@@ -66,7 +67,7 @@ class OpCall:
 
     def result(self) -> Any:
         """Return the call's value. That of an optimizer is the change in three steps."""
-        if self._call["kind"] != "optimizer":
+        if self._call.kind != "optimizer":
             return self.forward()
         for scale in _SCALES:
             self._parameter.grad = self.inputs[1] * scale
@@ -87,24 +88,24 @@ class OpCall:
         )
 
     def _decoded(self, value: Any) -> Any:
-        if isinstance(value, list):
+        if isinstance(value, (list, tuple)):
             return [self._decoded(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if "tensor" not in value:
-            return value["numpy"] if "numpy" in value else find(self._adapter.lib, value["dtype"])
-        tensor = self._adapter.tensor(value["tensor"])
-        tensor.requires_grad = bool(self.tracks and value["gradient"])
+        if not isinstance(value, Operand):
+            return find(self._adapter.lib, value.name) if isinstance(value, Dtype) else value
+        if value.role == "numpy":
+            return value.array().copy()
+        tensor = self._adapter.tensor(value.array())
+        tensor.requires_grad = self.tracks and value.has_gradient
         self.tensors.append(tensor)
-        self.arrays.append(value["tensor"])
+        self.arrays.append(value.array())
         return tensor
 
     def _layer(self) -> Any:
-        adapter, dtype = self._adapter, self._call["dtype"]
+        adapter, dtype = self._adapter, self._call.dtype
         layer = self._target(**self._arguments)
         if dtype != "float32":
             layer.to(getattr(adapter.lib, dtype))
-        layer.to(adapter.device).train(self._call["training"])
+        layer.to(adapter.device).train(self._call.training)
         for name, parameter in layer.named_parameters():  # the same, whatever the generator
             weights = np.cos(np.arange(parameter.numel()) ** 2 + len(name)) / 4
             shaped = weights.astype(dtype).reshape(tuple(parameter.shape))
@@ -112,10 +113,10 @@ class OpCall:
         return layer
 
     def _bound(self, layer: Any, inputs: list[Any], arguments: dict[str, Any]) -> Callable[[], Any]:
-        name = self._call["path"].rpartition(".")[2]
+        name = self._call.path.rpartition(".")[2]
         if layer is not None:
             return partial(layer, *inputs)
-        if self._call["kind"] != "method":
+        if self._call.kind != "method":
             return partial(self._target, *inputs, **arguments)
         if name.startswith("__"):  # as `x % y` does it
             return partial(getattr(operator, name), *inputs)
@@ -132,7 +133,7 @@ class OpCall:
             layer = None if self.layer is None else graph.layer
             return self._bound(layer, *with_tensors(lib, given, lazy))()
 
-        gc.collect()  # see GraphTrainer
+        gc.collect()  # see GraphRunner
         graph = type("Operator", (lib.nn.Graph,), {"build": build})()
         if self.layer is not None:
             graph.layer = self.layer

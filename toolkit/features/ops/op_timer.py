@@ -2,24 +2,29 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import TypeVar
 
-from ...backends.process import WorkerSpec
+from ...backends.pool import Pool
+from ...backends.proxy import WorkerSpec
 from ...backends.registry import ROLES
 from ...measure.ratios import SpeedVerdict, judge_together
 from ...measure.speed import by_round
 from ...measure.suite import ROUNDS, Untimeable, time_suite
-from ...measure.timing import Block, Sample, TimedSide
-from .bench import Benches, Crash, open_benches
+from ...measure.timing import Sample, TimedSide
+from ...worker.stopwatch import Block
+from .bench import Benches, Crash
 from .calls import MAX_WRITTEN, Case
 from .checking import CaseResult
 from .config import OpsConfig
+from .worker import OpBench
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 AUTO_BUDGET_S = 0.35  # for each timing, which pays for two or three rounds
 _AUTO_START_UP_S = 4  # for each round after the first
@@ -72,14 +77,14 @@ class _Item:
     def stage(self, sides: Benches, side: int) -> None:
         # Without gradients, a forward pass records no graph.
         call = replace(self.case.call, backward=self.phase == "backward")
-        sides.ask(side, "stage", call=call.for_worker(), phase=self.phase)
+        sides.ask(side, OpBench.stage, call.for_worker(), self.phase)
 
 
 class OpTimer:
     """`timings` can be asked at any moment, and gives what has been measured."""
 
-    def __init__(self, config: OpsConfig, specs: Sequence[WorkerSpec], device: str) -> None:
-        self._config, self._specs, self._device = config, specs, device
+    def __init__(self, config: OpsConfig, pool: Pool, device: str) -> None:
+        self._config, self._pool, self._specs, self._device = config, pool, config.sides, device
         self._items: list[_Item] = []
         self._threads = sorted({1, config.threads}) if device == "cpu" else [config.threads]
 
@@ -88,7 +93,7 @@ class OpTimer:
         flops, frameworks = None, [spec.backend.framework for spec in self._specs]
         if checked.traffic and "torch" in frameworks:
             with suppress(Crash):  # then it has no GFLOP/s
-                macs = sides.ask(frameworks.index("torch"), "macs", call=case.call.for_worker())
+                macs = sides.ask(frameworks.index("torch"), OpBench.macs, case.call.for_worker())
                 flops = 2 * macs
         for phase in checked.traffic:
             # Going back, a product is done once for the gradient of each factor.
@@ -135,17 +140,17 @@ class OpTimer:
             for item, samples, (ratio, verdict) in zip(self._items, rounds, judged, strict=True)
         )
 
-    def _open(self, specs: Sequence[WorkerSpec], threads: int) -> AbstractContextManager[Benches]:
+    def _open(self, specs: Sequence[WorkerSpec], threads: int) -> Benches:
         config = self._config
         threaded = [replace(spec, threads=threads) for spec in specs]
         steady = config.allocator == "steady"
-        return open_benches(threaded, self._device, config.case_timeout_s, steady)
+        return Benches(self._pool, threaded, self._device, config.case_timeout_s, steady)
 
     @contextmanager
     def _open_round(self, items: Sequence[_Item]) -> Iterator[Callable[[int], list[TimedSide]]]:
         with self._open(self._specs, items[0].threads) as sides:
 
-            def guarded(item: _Item, work: Callable[[], Any]) -> Any:
+            def guarded(item: _Item, work: Callable[[], T]) -> T:
                 try:
                     return work()
                 except Crash as crash:
@@ -153,7 +158,7 @@ class OpTimer:
                     raise Untimeable from crash
 
             def block(item: _Item, side: int, calls: int) -> Block:
-                return Block(**guarded(item, lambda: sides.ask(side, "time_block", calls=calls)))
+                return guarded(item, lambda: sides.ask(side, OpBench.time_block, calls))
 
             def stage(index: int) -> list[TimedSide]:
                 for side in (0, 1):
@@ -169,13 +174,13 @@ class OpTimer:
                 i for i in items if any(o.array().size > MAX_WRITTEN for o in i.case.call.operands)
             ]
         for spec in self._specs if items else ():
-            if spec.backend.mode != "eager" or self._device not in spec.backend.profiled_devices:
+            if spec.backend.compiles or self._device not in spec.backend.profiled_devices:
                 continue
             with self._open([spec], items[0].threads) as sides:
                 for item in items:
                     with suppress(Crash):  # then it has no kernel time
                         item.stage(sides, 0)
-                        item.kernel_s[spec.role] = sides.ask(0, "kernel_s")
+                        item.kernel_s[spec.role] = sides.ask(0, OpBench.kernel_s)
 
 
 def _side_speed(item: _Item, role: str) -> OpSpeed:

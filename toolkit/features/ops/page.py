@@ -1,6 +1,7 @@
 """An operator profile as a page with sortable tables."""
 
 from collections import defaultdict
+from pathlib import Path
 
 from matplotlib.axes import Axes
 
@@ -11,8 +12,8 @@ from ...report.terminal import Table, figure
 from . import report as ops_text
 from . import tables as ops_tables
 from .config import OpsConfig
-from .job import OpsResult
 from .op_timer import OpTiming
+from .result import OpsResult
 
 _MAX_PLOTTED_OPERATORS = 24  # more are drawn by suite
 _PHASE_COLOURS = {"forward": "#0b63b6", "backward": "#d9620b"}
@@ -36,7 +37,7 @@ def ops_page(config: OpsConfig, result: OpsResult, outcome: Outcome) -> str:
     absent = [[c.op, c.note or ""] for c in result.cases if c.parity == "unsupported"]
     plots = (_plot(result, is_tiny) for is_tiny in (True, False))
     return render(
-        "ops.html",
+        Path(__file__).with_name("ops.html"),
         outcome=outcome,
         title=ops_text.title(config),
         setup=ops_text.setup_text(config, result),

@@ -9,7 +9,7 @@ from ...measure.ratios import SpeedVerdict
 from .checking import OpParity
 from .config import OpsConfig
 from .coverage import shares
-from .job import OpsResult
+from .result import OpsResult
 
 
 def ops_record(config: OpsConfig, result: OpsResult) -> Record:

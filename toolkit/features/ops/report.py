@@ -8,7 +8,7 @@ from ...report.terminal import Table, figure, ratio_text, sides_text, table_line
 from .checking import CaseResult
 from .config import OpsConfig
 from .coverage import shares
-from .job import OpsResult
+from .result import OpsResult
 from .tables import finding_text
 
 _MAX_FINDINGS = 12  # of each group

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,11 @@ def read_spec(path: Path, seed: int) -> list[list[Case]]:
     """Return the cases of each entry."""
     root = compose(path, "--spec", MAX_BYTES)
     entries = nested_data(path, root) if root else None
-    if isinstance(entries, Entries):
-        is_one = "op" in map(str.lower, entries)
-        entries = [entries] if is_one else _known(entries, ("ops",)).get("ops")
+    if isinstance(entries, Entries) and "op" in map(str.lower, entries):
+        entries = [entries]
+    elif isinstance(entries, Entries):
+        with _known(entries, ("ops",), entries.place) as file:
+            entries = file.get("ops")
     if not (isinstance(entries, list) and entries):
         raise InputError(f"{path} must hold a list of entries such as {_EXAMPLE}.")
     if len(entries) > MAX_ENTRIES:
@@ -56,63 +59,60 @@ def read_spec(path: Path, seed: int) -> list[list[Case]]:
         count = counts[case.op, case.name]
         return replace(case, name=f"{case.name} ({count})") if count > 1 else case
 
-    return [list(map(unique, _cases(_as_entry(entry, path), seed))) for entry in entries]
+    def cases(given: Any) -> list[Case]:
+        if not isinstance(given, (str, Entries)):
+            raise InputError(f"{path}: an entry is an operator's name, or such as {_EXAMPLE}.")
+        keyed = {"op": given} if isinstance(given, str) else given
+        with _known(keyed, _ENTRY_KEYS, getattr(given, "place", str(path))) as entry:
+            return list(map(unique, _cases(entry, seed)))
+
+    return list(map(cases, entries))
 
 
-def _as_entry(entry: Any, path: Path) -> Entries:
-    if isinstance(entry, Entries):
-        return _known(entry, _ENTRY_KEYS)
-    if not isinstance(entry, str):
-        raise InputError(f"{path}: an entry is an operator's name, or such as {_EXAMPLE}.")
-    named = Entries(op=entry)
-    named.place = str(path)
-    return named
+@contextmanager
+def _known(given: dict[str, Any], keys: tuple[str, ...], place: str) -> Iterator[dict[str, Any]]:
+    """Yield it under the keys' own spelling. A `ValueError` of the block gets the place too."""
+    known = {}
+    try:
+        for key, value in given.items():
+            if (name := _SYNONYMS.get(key.lower(), key.lower())) not in keys:
+                hint = suggest(name, keys) or f" The keys are: {', '.join(keys)}."
+                raise ValueError(f"unknown key {key!r}.{hint}")
+            if name in known:
+                raise ValueError(f"{name} is given twice.")
+            if value is None:
+                raise ValueError(f"{key} has no value. Give one, or remove it.")
+            known[name] = value
+        yield known
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
-def _known(given: Entries, keys: tuple[str, ...]) -> Entries:
-    known = Entries()
-    known.place = given.place
-    for key, value in given.items():
-        name = _SYNONYMS.get(key.lower(), key.lower())
-        if name not in keys:
-            hint = suggest(name, keys) or f" The keys are: {', '.join(keys)}."
-            raise InputError(f"{given.place}: unknown key {key!r}.{hint}")
-        if name in known:
-            raise InputError(f"{given.place}: {name} is given twice.")
-        if value is None:
-            raise InputError(f"{given.place}: {key} has no value. Give one, or remove it.")
-        known[name] = value
-    return known
-
-
-def _cases(entry: Entries, seed: int) -> Iterator[Case]:
-    place, name = entry.place, entry.get("op")
-    if not isinstance(name, str):
-        raise InputError(f"{place}: the entry needs an operator's name as `op`.")
+def _cases(entry: dict[str, Any], seed: int) -> Iterator[Case]:
+    if not isinstance(name := entry.get("op"), str):
+        raise ValueError("the entry needs an operator's name as `op`.")
     listed = find_operator(name)
     if listed and entry.keys() == {"op"}:
         yield from listed.cases(seed)
         return
-    call = listed.call(seed) if listed else Call(_other_path(name, place))
+    call = listed.call(seed) if listed else Call(_other_path(name))
     call = seeded(_with_given(call, entry), seed)
     if not (call.operands or listed):
-        raise InputError(f"{place}: the catalogue has no {name}, so give a `shape` or `inputs`.")
+        raise ValueError(f"the catalogue has no {name}, so give a `shape` or `inputs`.")
     if call.kind == "optimizer" and [type(value) for value in call.inputs] != [Operand] * 2:
-        raise InputError(f"{place}: an optimizer's inputs are a parameter and its gradient.")
+        raise ValueError("an optimizer's inputs are a parameter and its gradient.")
     if call.kind == "method" and not (call.inputs and isinstance(call.inputs[0], Operand)):
-        raise InputError(f"{place}: a method's first input is its tensor.")
+        raise ValueError("a method's first input is its tensor.")
     elements = sum(math.prod(operand.shape) for operand in call.operands)
     most = _MAX_EDGE_ELEMENTS if entry.get("edges") else MAX_ELEMENTS
     if elements > most:
-        raise InputError(f"{place}: its inputs have {elements:,} values. The limit is {most:,}.")
+        raise ValueError(f"its inputs have {elements:,} values. The limit is {most:,}.")
     title = " ".join(str(entry.get("name", "spec")).split())[:100]
     case = Case(listed.name if listed else call.path, "spec", title, call, is_timed=True)
     case = replace(case, compares=listed.compares if listed else "values", may_corrupt=True)
-    dtypes = entry.get("dtypes", [])
-    for dtype in (_dtype(d, place) for d in (dtypes if isinstance(dtypes, list) else [dtypes])):
-        data = {p: o for p, o in enumerate(call.operands) if o.is_float or not p}
-        converted = call.with_operands({p: _as_dtype(o, dtype, place) for p, o in data.items()})
-        yield replace(case, name=f"{title}, {dtype}", call=converted)
+    for dtype in map(_dtype, dtypes := _listed(entry.get("dtypes", []))):
+        data = {p: _as_dtype(o, dtype) for p, o in enumerate(call.operands) if o.is_float or not p}
+        yield replace(case, name=f"{title}, {dtype}", call=call.with_operands(data))
     if not dtypes:
         yield case
     if entry.get("edges"):
@@ -120,25 +120,26 @@ def _cases(entry: Entries, seed: int) -> Iterator[Case]:
             yield replace(edge, name=f"{title}, {edge.name}", is_timed=False)
 
 
-def _other_path(name: str, place: str) -> str:
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _other_path(name: str) -> str:
     path = api_path(name)
     if not _PATH.fullmatch(path) or _NO_OPERATORS.match(path.rpartition(".")[2]):
-        raise InputError(
-            f"{place}: {name[:100]!r} is no operator. Give a name such as relu, "
+        raise ValueError(
+            f"{name[:100]!r} is no operator. Give a name such as relu, "
             "nn.functional.dropout, nn.Conv1d, Tensor.add_ or optim.NAdam."
         )
     return path
 
 
-def _with_given(call: Call, entry: Entries) -> Call:
+def _with_given(call: Call, entry: dict[str, Any]) -> Call:
     """Put the entry's inputs and arguments in place of the catalogue's."""
-    place = entry.place
     if "inputs" in entry:
         if entry.keys() & {"shape", "values", "range"}:
-            raise InputError(f"{place}: with `inputs`, put shapes and values inside each input.")
-        inputs = entry["inputs"] if isinstance(entry["inputs"], list) else [entry["inputs"]]
-        dtype = entry.get("dtype")
-        call = replace(call, inputs=tuple(_value(item, place, dtype) for item in inputs))
+            raise ValueError("with `inputs`, put shapes and values inside each input.")
+        call = replace(call, inputs=tuple(_value(_listed(entry["inputs"]), entry.get("dtype"))))
     elif entry.keys() & {"shape", "values"}:
         if not call.operands:
             call = replace(call, inputs=(_operand(entry),))
@@ -147,67 +148,60 @@ def _with_given(call: Call, entry: Entries) -> Call:
             alike = {p: o for p, o in enumerate(call.operands) if o.shape == first.shape}
             call = call.with_operands({p: _operand(entry, o, not p) for p, o in alike.items()})
     elif "range" in entry:
-        raise InputError(f"{place}: a `range` needs a `shape`.")
+        raise ValueError("a `range` needs a `shape`.")
     elif "dtype" in entry:
         entry["dtypes"] = entry["dtype"]
-    arguments = entry.get("arguments", Entries())
-    if not isinstance(arguments, Entries):
-        raise InputError(f"{place}: arguments go by name, as in `arguments: {{dim: 1}}`.")
+    if not isinstance(arguments := entry.get("arguments", {}), dict):
+        raise ValueError("arguments go by name, as in `arguments: {dim: 1}`.")
     for name in arguments:
         if not (name.isidentifier() and name.isascii()):
-            raise InputError(f"{place}: {name[:100]!r} is no argument's name.")
+            raise ValueError(f"{name[:100]!r} is no argument's name.")
     given = {
-        name: Dtype(_dtype(value, place)) if name == "dtype" and value else _value(value, place)
+        name: Dtype(_dtype(value)) if name == "dtype" and value else _value(value)
         for name, value in arguments.items()
     }
     return replace(call, arguments=call.arguments | given)
 
 
-def _value(value: Any, place: str, dtype: Any = None) -> Any:
+def _value(value: Any, dtype: Any = None) -> Any:
     if isinstance(value, Entries):
-        tensor = _known(value, _TENSOR_KEYS)
-        if dtype:
-            tensor.setdefault("dtype", dtype)
-        return _operand(tensor)
+        with _known(value, _TENSOR_KEYS, value.place) as tensor:
+            return _operand({"dtype": dtype} | tensor if dtype else tensor)
     if isinstance(value, list):
-        return [_value(item, place, dtype) for item in value]
+        return [_value(item, dtype) for item in value]
     if isinstance(value, str) and not _TEXT.fullmatch(value):
-        raise InputError(
-            f"{place}: {value[:100]!r} is not a plain word. Nothing is evaluated: write a tuple "
+        raise ValueError(
+            f"{value[:100]!r} is not a plain word. Nothing is evaluated: write a tuple "
             "as [1, 2] and a tensor as {shape: [2, 3]} or {values: [1, 2]}."
         )
     return value
 
 
-def _operand(given: Entries, like: Operand | None = None, is_first: bool = True) -> Operand:
-    place, like = given.place, like or Operand(())
+def _operand(given: dict[str, Any], like: Operand | None = None, is_first: bool = True) -> Operand:
+    like = like or Operand(())
     if ("shape" in given) == ("values" in given):
-        raise InputError(f"{place}: a tensor has either a `shape` or `values`.")
-    dtype = _dtype(given["dtype"], place) if "dtype" in given else like.dtype
+        raise ValueError("a tensor has either a `shape` or `values`.")
+    dtype = _dtype(given["dtype"]) if "dtype" in given else like.dtype
     if "values" in given:
-        array = _array(given["values"], place)
+        array = _array(given["values"])
         flat = tuple(array.ravel().tolist()) if is_first else None
-        return _as_dtype(replace(like, shape=array.shape, values=flat), dtype, place)
+        return _as_dtype(replace(like, shape=array.shape, values=flat), dtype)
     shape = given["shape"]
     if isinstance(shape, str):  # 8x64 or 8,64
         shape = [
             int(s) if s.isdecimal() else s for s in re.split(r"[\s,x×]+", shape.strip("() ")[:200])
         ]
-    shape = shape if isinstance(shape, list) else [shape]
+    shape = _listed(shape)
     if len(shape) > 8 or not all(type(size) is int and 0 <= size <= MAX_ELEMENTS for size in shape):
-        raise InputError(
-            f"{place}: a shape is up to 8 sizes of at most {MAX_ELEMENTS:,}, such as [8, 64]."
-        )
-    bounds = _array(given.get("range", [like.low, like.high]), place).astype(float)
+        raise ValueError(f"a shape is up to 8 sizes of at most {MAX_ELEMENTS:,}, such as [8, 64].")
+    bounds = _array(given.get("range", [like.low, like.high])).astype(float)
     if bounds.shape != (2,) or not (np.isfinite(bounds).all() and bounds[0] < bounds[1]):
-        raise InputError(f"{place}: a range is a low and a higher number, such as [0, 1].")
+        raise ValueError("a range is a low and a higher number, such as [0, 1].")
     low, high = bounds.tolist()
-    return _as_dtype(
-        replace(like, shape=tuple(shape), low=low, high=high, values=None), dtype, place
-    )
+    return _as_dtype(replace(like, shape=tuple(shape), low=low, high=high, values=None), dtype)
 
 
-def _as_dtype(operand: Operand, dtype: str, place: str) -> Operand:
+def _as_dtype(operand: Operand, dtype: str) -> Operand:
     changed = replace(operand, dtype=dtype)
     if changed.is_float:
         return changed
@@ -216,24 +210,22 @@ def _as_dtype(operand: Operand, dtype: str, place: str) -> Operand:
         low = min(max(math.ceil(changed.low), least), most)
         return replace(changed, low=low, high=max(min(math.ceil(changed.high), most + 1), low + 1))
     if odd := [v for v in changed.values if not (least <= v <= most and v == int(v))]:
-        raise InputError(f"{place}: {odd[0]} is no {dtype} value.")
+        raise ValueError(f"{odd[0]} is no {dtype} value.")
     return changed
 
 
-def _array(values: Any, place: str) -> np.ndarray:
+def _array(values: Any) -> np.ndarray:
     try:
         array = np.array(values)
     except ValueError:
-        raise InputError(f"{place}: the rows of the values differ in length.") from None
+        raise ValueError("the rows of the values differ in length.") from None
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{place}: values must be numbers, with nan, inf and -inf among them.")
+        raise ValueError("values must be numbers, with nan, inf and -inf among them.")
     return array
 
 
-def _dtype(value: Any, place: str) -> str:
+def _dtype(value: Any) -> str:
     name = api_path(str(value).lower())
     if (name := _ALIASES.get(name, name)) not in _DTYPES:
-        raise InputError(
-            f"{place}: unknown dtype {name[:50]!r}. Give one of: {', '.join(_DTYPES)}."
-        )
+        raise ValueError(f"unknown dtype {name[:50]!r}. Give one of: {', '.join(_DTYPES)}.")
     return name

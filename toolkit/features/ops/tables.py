@@ -10,8 +10,8 @@ from ...report.terminal import Table
 from .checking import CaseResult
 from .config import OpsConfig
 from .coverage import COLUMNS, shares
-from .job import OpsResult
 from .op_timer import OpSpeed, OpTiming
+from .result import OpsResult
 
 _HEADINGS = ["present", "doc example", "parity checked", "errors checked", "profiled"]
 

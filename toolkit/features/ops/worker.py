@@ -3,47 +3,78 @@
 import inspect
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from ...worker.failures import is_out_of_memory, one_line
+from ...core.arrays import Array, Tensors
+from ...core.errors import one_line
+from ...worker.failures import is_out_of_memory
 from ...worker.flops.count import count_macs
 from ...worker.runners.eager.adapter import Adapter
-from ...worker.stopwatch import time_calls
+from ...worker.stopwatch import Block, time_calls
+from .calls import Call
 from .op_call import Absent, OpCall, find, flattened
 
 _FRAMEWORK = re.compile(r"\b(torch|oneflow)\.")
 _PLAIN = (bool, int, float, str)
 
 
+@dataclass(frozen=True)
+class SeenOutput:
+    """A tensor or a number has `values`, and anything else `text`."""
+
+    dtype: str | None = None
+    values: Array | None = None
+    form: dict[str, Any] = field(default_factory=dict)
+    text: str = "a tensor"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """All that can be seen of a call and its backward pass."""
+
+    absent: str | None = None
+    refused: str | None = None
+    outputs: list[SeenOutput] = field(default_factory=list)
+    several: bool = False  # it returns a sequence
+    state: Tensors = field(default_factory=dict)
+    gradients: Tensors | None = None  # those that exist, or None if none was tracked
+    backward_refused: str | None = None
+
+
 class OpBench:
     _staged: Callable[[], object]
 
-    def __init__(self, adapter: Adapter, mode: str) -> None:
-        self._adapter, self._mode = adapter, mode
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter, self._mode = adapter, adapter.mode
 
-    def observe(self, call: dict[str, Any], seed: int) -> dict[str, Any]:
-        """Perform a call and its backward pass. Return all that can be seen of them."""
+    def observe(self, call: Call, seed: int) -> Seen:
         self._adapter.lib.manual_seed(seed)
         try:
             ready = OpCall(self._adapter, self._mode, call)
             result = ready.result()
             self._adapter.synchronize()
             outputs = flattened(self._adapter.lib, result)
-            seen = {
-                "outputs": [self._described(output, ready) for output in outputs],
-                "several": len(outputs) != 1 or outputs[0] is not result,
-                "state": self._state(ready),
-            }
+            seen = Seen(
+                outputs=[self._described(output, ready) for output in outputs],
+                several=len(outputs) != 1 or outputs[0] is not result,
+                state=self._state(ready),
+            )
         except Absent as absent:
-            return {"absent": str(absent)}
+            return Seen(absent=str(absent))
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            return {"refused": one_line(error)}
-        return seen | (self._gradients(ready, outputs) if ready.tracks else {})
+            return Seen(refused=one_line(error))
+        if not ready.tracks:
+            return seen
+        try:
+            return replace(seen, gradients=self._gradients(ready, outputs))
+        except Exception as error:
+            return replace(seen, gradients={}, backward_refused=one_line(error))
 
     def defaults(self, path: str) -> dict[str, Any]:
         """Return the defaults that are plain values. None mostly stands for another default."""
@@ -57,15 +88,15 @@ class OpBench:
             if all(isinstance(item, _PLAIN) for item in flattened(None, parameter.default))
         }
 
-    def macs(self, call: dict[str, Any]) -> int:
+    def macs(self, call: Call) -> int:
         """Count a forward pass. Only PyTorch can."""
         ready = OpCall(self._adapter, "eager", call)
         holder = type(
             "Holder", (self._adapter.lib.nn.Module,), {"forward": lambda _: ready.forward()}
         )
-        return sum(macs for *_, macs in count_macs(holder(), (), {})["macs"])
+        return sum(macs for *_, macs in count_macs(holder(), (), {}).macs)
 
-    def stage(self, call: dict[str, Any], phase: str) -> None:
+    def stage(self, call: Call, phase: str) -> None:
         """Make a call's forward or backward pass the one that is timed."""
         ready = OpCall(self._adapter, self._mode, call)
         self._staged = ready.forward
@@ -80,7 +111,7 @@ class OpBench:
             )
         self._staged()
 
-    def time_block(self, calls: int) -> dict[str, Any]:
+    def time_block(self, calls: int) -> Block:
         return time_calls(self._staged, self._adapter.synchronize, calls)
 
     def kernel_s(self) -> float | None:
@@ -95,25 +126,22 @@ class OpBench:
             for name, member in members.items()
         }
 
-    def _described(self, output: Any, ready: OpCall) -> dict[str, Any]:
+    def _described(self, output: Any, ready: OpCall) -> SeenOutput:
         if not isinstance(output, self._adapter.lib.Tensor):
             if isinstance(output, (*_PLAIN, np.ndarray)) and not isinstance(output, str):
-                return {"dtype": type(output).__name__, "values": np.asarray(output)}
-            text = repr(output) + f" printed as {output}" * (repr(output) != str(output))
-            return {"text": _FRAMEWORK.sub("", text)[:200]}
-        return {
-            "dtype": _FRAMEWORK.sub("", str(output.dtype)),
-            "values": self._adapter.array(output).copy(),
-            "form": {
-                "type": type(output).__name__,
-                "device": output.device.type,
-                "requires_grad": output.requires_grad,
-                "is_leaf": output.is_leaf,
-                "is its input": bool(ready.tensors) and output is ready.tensors[0],
-            },
+                return SeenOutput(type(output).__name__, np.asarray(output))
+            printed = "" if repr(output) == str(output) else f" printed as {output}"
+            return SeenOutput(text=_FRAMEWORK.sub("", repr(output) + printed)[:200])
+        form = {
+            "type": type(output).__name__,
+            "device": output.device.type,
+            "requires_grad": output.requires_grad,
+            "is_leaf": output.is_leaf,
+            "is its input": bool(ready.tensors) and output is ready.tensors[0],
         }
+        return SeenOutput(_FRAMEWORK.sub("", str(output.dtype)), self._adapter.array(output), form)
 
-    def _state(self, ready: OpCall) -> dict[str, Any]:
+    def _state(self, ready: OpCall) -> Tensors:
         """Return a layer's buffers and weights, and the inputs that the call has changed."""
         state = {}
         for place, (tensor, before) in enumerate(zip(ready.tensors, ready.arrays, strict=True)):
@@ -123,15 +151,9 @@ class OpBench:
         held = ready.layer.state_dict() if ready.layer is not None else {}
         return state | {name: self._adapter.array(tensor) for name, tensor in held.items()}
 
-    def _gradients(self, ready: OpCall, outputs: list[Any]) -> dict[str, Any]:
+    def _gradients(self, ready: OpCall, outputs: list[Any]) -> Tensors:
         leaves = ready.leaves()
-        if not (leaves and outputs and getattr(outputs[0], "requires_grad", False)):
-            return {"gradients": dict.fromkeys(leaves)}
-        try:
+        if leaves and outputs and getattr(outputs[0], "requires_grad", False):
             outputs[0].backward(ready.upstream(outputs[0]))
             self._adapter.synchronize()
-            grads = {name: leaf.grad for name, leaf in leaves.items()}
-            array = self._adapter.array
-            return {"gradients": {n: None if g is None else array(g) for n, g in grads.items()}}
-        except Exception as error:
-            return {"gradients": {}, "backward_refused": one_line(error)}
+        return {n: self._adapter.array(t.grad) for n, t in leaves.items() if t.grad is not None}

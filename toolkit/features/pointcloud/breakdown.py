@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
+from ...worker.flops.count import Counted
 from .result import Share
 
 _KINDS = {
@@ -18,12 +18,12 @@ _KINDS = {
 
 
 def break_down(
-    counted: Mapping[str, Any], seconds: Mapping[str, float]
+    counted: Counted, seconds: Mapping[str, float]
 ) -> tuple[tuple[Share, ...], tuple[Share, ...]]:
     """Return the stages in the order in which they run, and the kinds."""
-    types = {name: class_name for name, class_name, _ in counted["modules"]}
+    types = {name: class_name for name, class_name, _ in counted.modules}
     macs: dict[str, int] = defaultdict(int)
-    for name, _, own in counted["macs"]:
+    for name, _, own in counted.macs:
         macs[name] += own
     stages: dict[str, list[str]] = defaultdict(list)
     kinds: dict[str, list[str]] = {kind: [] for kind in (*_KINDS.values(), "other")}

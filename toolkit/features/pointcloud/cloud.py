@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...core.arrays import Array, Tensors
 from ...core.errors import InputError
-from ...worker.wire import Array, Tensors
 
 WIDTHS = {"coord": 3, "color": 3, "normal": 3, "strength": 1}
 MAX_POINTS = 20_000_000

@@ -1,17 +1,18 @@
 """The options of `pointcloud`, resolved against the Pointcept config that they name."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...backends.pool import own_torch
-from ...backends.process import WorkerSpec
+from ...backends.config import Options, TimingConfig
+from ...backends.proxy import WorkerSpec
 from ...core.errors import InputError
+from ...core.files import Locate, readable
 from ...measure.latency import Schedule
-from ...measure.timing import Allocator
+from ...runs.context import RunContext
+from .configs.data import has_validation_set, validation_scene
 from .configs.files import read_config
-from .configs.model import scannet_base
+from .configs.model import asks_for_binary, design_of, scannet_base
 from .configs.overrides import apply_overrides, parse_overrides
 from .configs.sections import Section
 from .design import CloudDesign, Revision
@@ -20,7 +21,7 @@ _READ_KEYS = ("model.", "data.val.", "data.names.", "weight.", "quantize.")
 
 
 @dataclass(frozen=True)
-class CloudConfig:
+class CloudConfig(TimingConfig):
     config_file: Path | None
     design: CloudDesign
     revision: Revision
@@ -32,22 +33,47 @@ class CloudConfig:
     binarize: bool | None  # None leaves it to the checkpoint
     binary_bias: bool
     schedule: Schedule
-    margin: float
-    allocator: Allocator
-    device: str
-    threads: int
-    seed: int
-    timeout_s: float
     settings: Section = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
 
-    def worker_spec(self, log_folder: Path) -> WorkerSpec:
-        spec = own_torch("pointcloud", self.threads, self.timeout_s, log_folder)
+    @property
+    def worker(self) -> WorkerSpec:
+        spec = self.lone_worker("pointcloud")
         return replace(spec, less_memory="Try a smaller --num-points, or a larger --grid-size.")
 
 
+def cloud_config(context: RunContext, options: Options) -> CloudConfig:
+    locate, name = context.locate, options["config_file"]
+    settings, notes = read_settings(name, options["options"], locate)
+    design, path = design_of(settings), locate(name).absolute() if name else None
+    weight = options["weight"] or settings.get("weight", str, "seeded")
+    what = "the checkpoint" if options["weight"] else "the config's `weight`"
+    weight = None if weight.lower() == "seeded" else readable(locate(weight), what)
+    revision, reasons = settle_revision(options["revision"], settings, weight is not None)
+    if (binarize := options["binarize"]) is None and asks_for_binary(settings):
+        binarize = True
+    if (scan := options["input"]) is None and has_validation_set(settings):
+        # Pointcept is run from its repository, so its paths start in a folder above the config.
+        above = list(path.parents)[:4] if path else []
+        scan = validation_scene(settings, options["scene"], lambda root: context.find(root, *above))
+        context.settings["input"] = scan
+    return CloudConfig.of(
+        options,
+        config_file=path,
+        design=design,
+        revision=revision,
+        weight=weight,
+        input=None if scan is None or scan.lower() == "generated" else locate(scan).absolute(),
+        num_points=options["num_points"] or (),
+        binarize=binarize,
+        schedule=Schedule(options["warmup"], options["runs"], options["time_budget"]),
+        settings=settings,
+        notes=(*notes, *reasons),
+    )
+
+
 def read_settings(
-    config_file: str | None, options: str | None, locate: Callable[[str], Path]
+    config_file: str | None, options: str | None, locate: Locate
 ) -> tuple[Section, list[str]]:
     """Return the config with --options applied, and a note for each option that is never read."""
     values: dict[str, Any] = read_config(config_file, locate) if config_file else scannet_base()

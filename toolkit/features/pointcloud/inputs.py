@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ...backends.pool import running
+from ...backends.pool import Pool
+from ...core.arrays import Tensors
 from ...core.errors import InputError
-from ...core.files import scratch
-from ...worker.wire import Tensors
+from ...worker.checkpoints import CheckpointReader
 from .cloud import Scan, VoxelBatch
 from .config import CloudConfig
 from .configs.data import Transform, transforms_of
@@ -32,7 +33,7 @@ class Prepared:
     notes: list[str]
 
 
-def prepare_inputs(config: CloudConfig) -> Prepared:
+def prepare_inputs(config: CloudConfig, pool: Pool) -> Prepared:
     sizes: list[int | None] = [*sorted(config.num_points)] or [None]
     cloud: Scan | VoxelBatch
     if config.input is None:
@@ -41,7 +42,9 @@ def prepare_inputs(config: CloudConfig) -> Prepared:
         cloud, read_ms = generate_room(voxels, max(grids), config.seed), None
     else:
         path = config.input
-        cloud, read_ms = _timed(lambda: read_cloud(path, config.columns, _pth_reader(config)))
+        cloud, read_ms = _timed(
+            lambda: read_cloud(path, config.columns, partial(_read_pth, config, pool))
+        )
     name = config.input.name if config.input else "a generated room"
     batches, notes = {}, []
     for size in sizes:
@@ -87,12 +90,6 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
     return work(), 1000 * (time.perf_counter() - started)
 
 
-def _pth_reader(config: CloudConfig) -> Callable[[Path], Tensors]:
-    def read(path: Path) -> Tensors:
-        with (
-            scratch() as logs,
-            running([config.worker_spec(logs)]) as (worker,),
-        ):
-            return dict(worker.call("read_named_arrays", path=str(path)))
-
-    return read
+def _read_pth(config: CloudConfig, pool: Pool, path: Path) -> Tensors:
+    with pool.running([config.worker]) as (worker,):
+        return worker.attach(CheckpointReader).named_arrays(path)

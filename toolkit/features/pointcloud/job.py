@@ -2,32 +2,35 @@
 
 import hashlib
 import logging
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...backends import compiler
-from ...backends.config import timed_side
 from ...backends.devices import choose_device
-from ...backends.pool import load_part, running
-from ...backends.process import Worker
+from ...backends.pool import Pool
+from ...backends.proxy import Worker
+from ...core.arrays import Array
 from ...core.errors import InputError, SamerunError
 from ...core.job import Job
 from ...measure.flops import summarise_cost
 from ...measure.latency import Schedule, latency_of, paired_ratio, take_samples
 from ...measure.memory import peak_memory
 from ...measure.ratios import speed_verdict
-from ...measure.timing import Sample, TimedSide
+from ...measure.timing import Sample
 from ...provenance.user_files import digest
-from ...worker.wire import Array
+from . import make_worker
 from .breakdown import break_down
 from .cloud import VoxelBatch
 from .config import CloudConfig
 from .design import LAYER_SIZE
 from .inputs import Prepared
-from .result import AgainstFloat, Binary, CloudResult, LayerTime, Measurement
+from .result import AgainstFloat, CloudResult, LayerTime, Measurement
+
+if TYPE_CHECKING:
+    from .worker import CloudWorker
 
 log = logging.getLogger(__name__)
 _BOPS_PER_OP = 64  # a word's width, by the convention of Bi-Real Net
@@ -37,22 +40,21 @@ _HARDLY_SHRINKS = 0.9  # a surface keeps a quarter to a third of its voxels at e
 
 
 class Measuring(Job[CloudResult]):
-    """The worker's log is written under `folder`."""
-
     _worker: Worker  # of the size in hand
+    _network: "CloudWorker"  # in that worker
 
-    def __init__(self, config: CloudConfig, prepared: Prepared, folder: Path) -> None:
+    def __init__(self, config: CloudConfig, prepared: Prepared, pool: Pool) -> None:
         notes = (*config.notes, *prepared.notes)
         weights = digest(config.weight) if config.weight else None
         self.result = CloudResult(config.revision, prepared.source, notes, weights)
         self._config, self._batches = config, prepared.batches
-        self._spec = config.worker_spec(folder / "logs")
+        self._pool = pool
 
     def run(self) -> CloudResult:
-        device = choose_device(self._config.device, [self._spec])
+        device = choose_device(self._pool, self._config.device, [self._config.worker])
         self.note(device=device)
         for batch, preprocess_ms in self._batches:
-            with running([self._spec], device.name) as (self._worker,):
+            with self._pool.running([self._config.worker], device.name) as (self._worker,):
                 model = self._set_up(batch, device.name)
                 size = Measurement(
                     len(batch.feat), _sha256(batch.feat, batch.grid_coord), preprocess_ms
@@ -64,12 +66,6 @@ class Measuring(Job[CloudResult]):
                     alone = self._time_layers()
                     self.note(binary=replace(self.result.binary, layer_alone=alone))
         return self.result
-
-    def _part(self, method: str, **arguments: Any) -> Any:
-        return self._worker.call(f"part.{method}", **arguments)
-
-    def _side(self, method: str, **arguments: Any) -> TimedSide:
-        return timed_side(self._worker, f"part.{method}", **arguments)
 
     def _add(self, **figures: Any) -> Measurement:
         """Add to the size in hand, whose main figures are also the result's own."""
@@ -83,34 +79,27 @@ class Measuring(Job[CloudResult]):
 
     def _set_up(self, batch: VoxelBatch, device: str) -> str:
         """Build the model, and return its name in the worker."""
-        config, weights = self._config, self._config.weight and str(self._config.weight)
-        load_part([self._worker], "toolkit.pointcloud.network.part")
-        design = asdict(config.design)
-        built = self._part(
-            "build", design=design, revision=config.revision, seed=config.seed, weights=weights
-        )
-        self.note(params=built["params"])
+        config, weights = self._config, self._config.weight
+        network = self._network = self._worker.attach(make_worker)
+        params, binary_layers = network.build(config.design, config.revision, config.seed, weights)
+        self.note(params=params)
         if config.allocator == "steady":
-            self._worker.call("steady_allocator")
-        self._part("set_input", feat=batch.feat, grid_coord=batch.grid_coord, offset=batch.offset)
-        if built["binary_layers"] and config.binarize is False:
+            self._worker.session.steady_allocator()
+        network.set_input(batch.feat, batch.grid_coord, batch.offset)
+        if binary_layers and config.binarize is False:
             raise InputError(f"{weights} has binary layers. Leave `--binarize no` out.")
-        if not (built["binary_layers"] or config.binarize):
+        if not (binary_layers or config.binarize):
             return "float"
         if device == "cpu" and not compiler.find_compiler():
             raise SamerunError(f"The binary kernel needs a C compiler. {compiler.REMEDY}")
-        binary = Binary(**self._part("binarize", adds_bias=config.binary_bias))
-        self.note(binary=binary)
+        self.note(binary=network.binarize(config.binary_bias))
         return "binary"
 
     def _time(self, model: str, device: str) -> None:
         config, points = self._config, self.result.sizes[-1].num_points
         log.info("Timing the %s model on %s voxels", model, f"{points:,}")
-        if model == "binary":
-            reference = self._side("time_model", model="float")
-        else:
-            reference = self._side("time_layer", layer="float")
-        sides = reference, self._side("time_model", model=model)
+        reference = self._network.time_model if model == "binary" else self._network.time_layer
+        sides = partial(reference, "float"), partial(self._network.time_model, model)
         schedule = replace(config.schedule, budget_s=config.schedule.budget_s / len(self._batches))
         samples: list[Sample] = []
         try:
@@ -120,7 +109,7 @@ class Measuring(Job[CloudResult]):
                 latency = latency_of([sample.candidate.total_s for sample in samples])
                 rate = 1000 * points / latency.median
                 self._add(samples=tuple(samples), latency_ms=latency, points_per_s=rate)
-        logits = self._part("logits", model=model)
+        logits = self._network.logits(model)
         self._add(
             memory=peak_memory(self._worker, device),
             logits=logits,
@@ -133,10 +122,9 @@ class Measuring(Job[CloudResult]):
 
     def _look_inside(self, model: str) -> None:
         log.info("Counting its operations, and timing its parts")
-        profile, counted = self._part("profile", model=model), self._part("count", model=model)
-        stages, kinds = break_down(counted, profile["seconds"])
+        (seconds, voxels), counted = self._network.profile(model), self._network.count(model)
+        stages, kinds = break_down(counted, seconds)
         whole, bops = summarise_cost(counted).flops, sum(kind.bops for kind in kinds)
-        voxels = tuple(profile["voxels"])
         size = self._add(
             voxels_by_level=voxels, flops=whole - bops, bops=bops, stages=stages, kinds=kinds
         )
@@ -148,7 +136,7 @@ class Measuring(Job[CloudResult]):
             share = ratio and ratio.inverse(whole / (2 * LAYER_SIZE**3))
             self._add(gflops_per_s=whole / size.latency_ms.median / 1e6, matmul_share=share)
             return
-        labels = self._part("logits", model="float").argmax(1), size.logits.argmax(1)
+        labels = self._network.logits("float").argmax(1), size.logits.argmax(1)
         against_float = AgainstFloat(
             float_flops=whole,
             ops=whole - bops + bops // _BOPS_PER_OP,
@@ -163,7 +151,7 @@ class Measuring(Job[CloudResult]):
         log.info("Timing one layer of %d×%d alone", LAYER_SIZE, LAYER_SIZE)
         config, rows, floats = self._config, [], []
         for layer in ("simulated", "packed"):
-            sides = [self._side("time_layer", layer=name) for name in ("float", layer)]
+            sides = [partial(self._network.time_layer, name) for name in ("float", layer)]
             samples = list(
                 take_samples(sides, _LAYER_SCHEDULE, config.allocator, config.seed, _LAYER_BLOCK_S)
             )

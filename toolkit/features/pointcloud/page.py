@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ...core.arrays import Array
 from ...core.outcome import Outcome
 from ...provenance.secrets import masked
 from ...report.cost_text import giga
 from ...report.page import COLOURS, embed, new_plot, png_source, render
 from ...report.terminal import figure
-from ...worker.wire import Array
 from . import report as cloud_text
 from .cloud import VoxelBatch
 from .config import CloudConfig
@@ -40,7 +41,7 @@ class CloudViews:
         plots += _scaling_plots([size for size in result.sizes if size.flops])
         picture = self._picture(result)
         return render(
-            "cloud.html",
+            Path(__file__).with_name("cloud.html"),
             outcome=outcome,
             result=result,
             title=cloud_text.title(self._config),

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
+from ...core.arrays import Array
 from ...core.errors import InputError
-from ...worker.wire import Array
 from .cloud import MAX_VOXELS, Scan, VoxelBatch
 from .configs.data import Transform
 from .design import MAX_DEPTH, Revision, curve_depth

@@ -14,7 +14,7 @@ from .result import Binary, CloudResult, Measurement, Share
 def title(config: CloudConfig) -> str:
     model = config.config_file.stem if config.config_file else "PTv3 ScanNet base"
     scan = config.input.name if config.input else "a generated room"
-    return f"{model}{', binary,' * bool(config.binarize)} on {scan}"
+    return f"{model}{', binary,' if config.binarize else ''} on {scan}"
 
 
 def complaint(result: CloudResult) -> str | None:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ...backends.devices import DeviceChoice
+from ...core.arrays import Array
 from ...core.repeats import Repeats
 from ...measure.latency import Latency
 from ...measure.memory import Memory
 from ...measure.ratios import Ratio, SpeedVerdict
 from ...measure.timing import Sample
-from ...worker.wire import Array
 
 
 @dataclass(frozen=True)

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...worker.checkpoints import read_checkpoint
-from ...worker.flops.count import count_macs
+from ...core.arrays import Array
+from ...worker.checkpoints import CheckpointReader
+from ...worker.flops.count import Counted, count_macs
 from ...worker.runners.eager.adapter import Adapter
-from ...worker.stopwatch import time_block, time_calls, time_modules
-from ...worker.wire import Array
+from ...worker.stopwatch import Block, time_block, time_calls, time_modules
 from .design import LAYER_SIZE, CloudDesign, Revision
 from .network import binary
 from .network.model import Search, Segmentor
 from .network.weights import load_weights
 from .network.xnor import Kernel
+from .result import Binary
 
 _GPU_PRODUCTS = 100  # in a block, because one is over in microseconds
 
@@ -27,7 +27,6 @@ class CloudWorker:
     """Its models are `float`, and after `binarize` also `binary`."""
 
     def __init__(self, adapter: Adapter) -> None:
-        torch.set_grad_enabled(False)
         self._adapter = adapter
         self._models: dict[str, nn.Module] = {}
         self._logits: dict[str, Tensor] = {}
@@ -35,21 +34,22 @@ class CloudWorker:
         self._inputs: list[Tensor] = []
 
     def build(
-        self, design: dict[str, Any], revision: Revision, seed: int, weights: str | None
-    ) -> dict[str, int]:
+        self, design: CloudDesign, revision: Revision, seed: int, weights: Path | None
+    ) -> tuple[int, int]:
+        """Return the number of its parameters, and of the binary layers in its weights."""
         torch.manual_seed(seed)
-        model = Segmentor(CloudDesign(**design), revision).eval()
+        torch.set_grad_enabled(False)
+        model = Segmentor(design, revision).eval()
         if weights:
-            stored = read_checkpoint(self._adapter, Path(weights))
-            self._scales = load_weights(model, stored, Path(weights))
+            stored = CheckpointReader(self._adapter).state_dict(weights)
+            self._scales = load_weights(model, stored, weights)
         self._models["float"] = model.to(self._adapter.device)
-        params = sum(parameter.numel() for parameter in model.parameters())
-        return {"params": params, "binary_layers": len(self._scales)}
+        return sum(parameter.numel() for parameter in model.parameters()), len(self._scales)
 
     def set_input(self, feat: Array, grid_coord: Array, offset: Array) -> None:
         self._inputs = [self._adapter.tensor(array) for array in (feat, grid_coord, offset)]
 
-    def binarize(self, adds_bias: bool) -> dict[str, Any]:
+    def binarize(self, adds_bias: bool) -> Binary:
         """A layer without a scale takes it from the input, in one pass that is not timed."""
         model = self._models["float"]
         scales = self._scales or dict.fromkeys(binary.backbone_linears(model), 0.0)
@@ -57,19 +57,14 @@ class CloudWorker:
         if calibrated := sum(scale == 0 for scale in scales.values()):
             simulated(*self._inputs)
         packed = self._models["binary"] = binary.packed_twin(simulated, self._product)
-        return {
-            "kernel": self._product.name,
-            "layers": len(scales),
-            "calibrated_layers": calibrated,
-            "float_bytes": binary.packed_bytes(model),
-            "packed_bytes": binary.packed_bytes(packed),
-        }
+        sizes = binary.packed_bytes(model), binary.packed_bytes(packed)
+        return Binary(self._product.name, len(scales), calibrated, *sizes)
 
-    def time_model(self, model: str, calls: int) -> dict[str, Any]:
+    def time_model(self, model: str, calls: int) -> Block:
         forward = partial(self._forward, model)
         return time_block({"forward": forward}, self._adapter.synchronize, calls)
 
-    def time_layer(self, layer: str, calls: int) -> dict[str, Any]:
+    def time_layer(self, layer: str, calls: int) -> Block:
         """Time a square layer alone: `float`, `simulated` or `packed`."""
         call = partial(self._layer(layer), self._squares[0])
         call()  # the other side has just had the caches
@@ -80,7 +75,7 @@ class CloudWorker:
         """Return those of the last timed pass."""
         return self._adapter.array(self._logits[model])
 
-    def profile(self, model: str) -> dict[str, Any]:
+    def profile(self, model: str) -> tuple[dict[str, float], tuple[int, ...]]:
         """Return each module's own seconds in one more pass, and the voxels of each level."""
         network, voxels = self._models[model], []
         hooks = [
@@ -91,9 +86,9 @@ class CloudWorker:
         seconds = time_modules(network, partial(network, *self._inputs), self._adapter.synchronize)
         for hook in hooks:
             hook.remove()
-        return {"seconds": seconds, "voxels": voxels}
+        return seconds, tuple(voxels)
 
-    def count(self, model: str) -> dict[str, Any]:
+    def count(self, model: str) -> Counted:
         return count_macs(self._models[model], self._inputs, {})
 
     def _forward(self, model: str) -> None:

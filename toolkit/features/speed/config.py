@@ -1,15 +1,22 @@
 """What `speed` is asked to do, and the rows that follow from it."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
-from ...backends.config import SidesConfig
+from ...backends.config import Options
 from ...backends.registry import BACKENDS
+from ...core import defaults
 from ...core.defaults import RowKind
 from ...core.errors import InputError
+from ...core.files import Locate
 from ...measure.ratios import Ratio
 from ...parity.batches import batch_form
-from ...parity.zoo import ZOO, ModelSource
+from ...parity.config import PairConfig, settle_pair
+from ...parity.name_map import read_name_map
+from ...parity.zoo import ZOO
+from .images import pick_images
 
 LOADER_BATCH_SIZE = 16
 # Even at this size, OneFlow takes 6 s for a ResNet-50 step at batch 16 on two cores.
@@ -27,9 +34,7 @@ class RowTask:
 
 
 @dataclass(frozen=True)
-class SpeedConfig(SidesConfig):
-    model: ModelSource
-    candidate_model: ModelSource
+class SpeedConfig(PairConfig):
     batch_sizes: tuple[int, ...]
     input_shape: tuple[int, ...] | None  # None fits the device
     backward: bool
@@ -47,12 +52,8 @@ class SpeedConfig(SidesConfig):
         if self.world_size > 1 and not self.backward:
             raise InputError("DDP does its work in the backward pass. Leave --world-size at 1.")
         for name in (self.reference, self.candidate) if self.world_size > 1 else ():
-            if BACKENDS[name].mode != "eager":
+            if BACKENDS[name].compiles:
                 raise InputError(f"--world-size needs eager backends, and {name} is not.")
-
-    @property
-    def models(self) -> tuple[ModelSource, ModelSource]:
-        return self.model, self.candidate_model
 
     def shape_on(self, device: str) -> tuple[int, ...]:
         """Return the shape of a sample. Some zoo models work only at their own size."""
@@ -72,7 +73,43 @@ class SpeedConfig(SidesConfig):
                 if ranks > 1
             ),
             *(
-                RowTask(f"loader, {n} worker{'s' * (n != 1)}", "loader", LOADER_BATCH_SIZE, n)
+                RowTask(
+                    f"loader, {n} worker{'' if n == 1 else 's'}", "loader", LOADER_BATCH_SIZE, n
+                )
                 for n in self.loader_workers
             ),
         ]
+
+
+def speed_config(options: Options, locate: Locate) -> SpeedConfig:
+    names = options["name_map"] and read_name_map(locate(options["name_map"]))
+    images = options["images"] and locate(options["images"]).absolute()
+    return SpeedConfig.of(
+        options,
+        **settle_pair(options, locate, names),
+        loader_workers=options["loader_workers"] or (),
+        images=images,
+        image_files=pick_images(images, options["seed"]) if images else [],
+        least_speed=_least_speeds(options["least_speed"], options["baseline"]),
+    )
+
+
+def _least_speeds(items: tuple[str, ...] | None, baseline: str | None) -> dict[str, float]:
+    kinds = get_args(RowKind)
+    if items is None:
+        return {} if baseline else dict.fromkeys(kinds, defaults.LEAST_SPEED)
+    limits: dict[str, float] = {}
+    for item in sorted(items, key=lambda item: "=" in item):
+        kind, _, number = item.lower().rpartition("=")
+        try:
+            limit = float(number)
+        except ValueError:
+            limit = math.nan
+        is_alone = sum("=" not in other for other in items) <= 1
+        if not (0 <= limit < math.inf and kind in ("", *kinds) and is_alone):
+            raise InputError(
+                f"--least-speed takes one number, and more as KIND=NUMBER for {', '.join(kinds)}. "
+                f"It got {','.join(items)!r}."
+            )
+        limits |= dict.fromkeys([kind] if kind else kinds, limit)
+    return {kind: limit for kind, limit in limits.items() if limit}

@@ -3,29 +3,28 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from ...backends.devices import DeviceChoice, choose_device
-from ...backends.pool import running
+from ...backends.devices import choose_device
+from ...backends.pool import Pool
+from ...backends.proxy import together
 from ...core.defaults import RowKind
 from ...core.errors import InputError, WorkerError, WorkerExhausted
 from ...core.files import scratch
 from ...core.interrupts import shielded
 from ...core.job import Job
-from ...core.repeats import Repeats
 from ...measure.suite import time_suite
 from ...measure.timing import BLOCK_S, Sample
 from ...parity.batches import Batches, Stream
-from ...parity.float64 import Float64Test
 from ...parity.pair import build_pair
+from ...parity.procedure import ParityTest
+from ...parity.rules import FLOAT64
 from ...parity.weights import make_start
-from ..compare.config import LEARNING_RATE
 from .config import RowTask, SpeedConfig
 from .images import generate_images
-from .result import SpeedRow, make_row
+from .result import SpeedResult, make_row
 from .rounds import Rounds, StageRow, Workload
 
 log = logging.getLogger(__name__)
@@ -34,35 +33,19 @@ _BUDGET_WEIGHTS: dict[RowKind, float] = {"step": 1, "ddp": 2, "loader": 0.7}  # 
 _PARITY_BATCH_SIZE = 2
 
 
-@dataclass(frozen=True)
-class SpeedResult:
-    device: DeviceChoice | None = None
-    versions: dict[str, str] = field(default_factory=dict)  # of each side's framework
-    input_shape: tuple[int, ...] | None = None
-    parity: str | None = None  # the verdict on one float64 step, if both sides can take one
-    parity_reason: str | None = None
-    rows: tuple[SpeedRow, ...] = ()
-
-    repeats: ClassVar = Repeats(
-        context=("device", "versions", "parity_reason", "rows.*.samples"), times=("rows",)
-    )
-
-
 class SpeedTable(Job[SpeedResult]):
-    """The workers' logs are written under `folder`."""
-
-    def __init__(self, config: SpeedConfig, folder: Path) -> None:
+    def __init__(self, config: SpeedConfig, pool: Pool) -> None:
         self.result = SpeedResult()
-        self._config, self._specs = config, config.workers(folder / "logs")
+        self._config, self._pool = config, pool
 
     def run(self) -> SpeedResult:
         config = self._config
-        device = choose_device(config.device, self._specs)
+        device = choose_device(self._pool, config.device, config.sides)
         self.note(device=device, input_shape=config.shape_on(device.name))
-        rounds = Rounds(config, self._specs, device.name, self._workload(device.name))
+        rounds = Rounds(config, self._pool, device.name, self._workload(device.name))
         self._time("step", rounds.steps)
         if config.world_size > 1:
-            if any(spec.backend.framework == "oneflow" for spec in self._specs):
+            if any(spec.backend.framework == "oneflow" for spec in config.sides):
                 log.info("OneFlow's DDP listens on every network interface while it runs")
             self._time("ddp", rounds.ddp)
         if config.loader_workers:
@@ -76,20 +59,19 @@ class SpeedTable(Job[SpeedResult]):
         config, shape = self._config, self._config.shape_on(device)
         batches = Batches(config.seed, _PARITY_BATCH_SIZE, shape)
         log.info("Starting %s and %s on %s", config.reference, config.candidate, device)
-        eager = [replace(spec, backend=spec.backend.eager) for spec in self._specs]
-        with running(eager, device) as workers:
-            self.note(versions={worker.spec.role: worker.info["version"] for worker in workers})
-            build = partial(build_pair, workers, seed=config.seed, learning_rate=LEARNING_RATE)
+        with self._pool.running(config.eager_sides, device) as workers:
+            self.note(versions={worker.spec.role: worker.info.version for worker in workers})
+            build = partial(build_pair, workers, seed=config.seed)
             task = (pair := build(config.models, dtype="float32")).task(batches)
             models = task.fitted(config.models)
             if config.backward:  # BatchNorm may refuse a single sample
                 smallest = replace(batches, size=min(config.batch_sizes))
-                pair.both("check_input", inputs=smallest.inputs(Stream.TRAINING))
+                together(side.check_input for side in pair.sides)(smallest.inputs(Stream.TRAINING))
             work = Workload(models, make_start(pair, batches), shape, task.classes)
             log.info("Checking one step in float64")
             try:
                 (pair := build(models, dtype="float64")).load(work.state)
-                *_, parity = Float64Test(pair, batches, task.classes).run(1)
+                *_, parity = ParityTest(pair, batches, task.classes, FLOAT64).run(1)
                 self.note(parity=parity.verdict, parity_reason=parity.reason)
             except WorkerExhausted:
                 raise

@@ -2,8 +2,7 @@
 
 from ...core.records import Record
 from .config import SpeedConfig
-from .job import SpeedResult
-from .result import worst_mark
+from .result import SpeedResult, worst_mark
 
 
 def speed_record(config: SpeedConfig, result: SpeedResult) -> Record:

@@ -1,6 +1,7 @@
 """The speed table as Markdown, in the terminal and as a page."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -10,8 +11,7 @@ from ...report import markdown
 from ...report.page import COLOURS, embed, ratio_plot, render
 from ...report.terminal import Table, figure, ratio_text, sides_text, table_lines
 from .config import SpeedConfig
-from .job import SpeedResult
-from .result import SpeedRow, worst_mark
+from .result import SpeedResult, SpeedRow, worst_mark
 
 MARKDOWN_FILE = "speed.md"
 
@@ -74,7 +74,7 @@ def tables(result: SpeedResult) -> dict[str, list[dict[str, Any]]]:
 
 def speed_page(config: SpeedConfig, result: SpeedResult, outcome: Outcome) -> str:
     return render(
-        "speed.html",
+        Path(__file__).with_name("speed.html"),
         outcome=outcome,
         title=title(config),
         setup=_setup_text(config, result),

@@ -1,11 +1,13 @@
-"""A row of the speed table, and its mark against a least speed and a baseline."""
+"""The speed table's rows, each with its mark against a least speed and a baseline."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
 
+from ...backends.devices import DeviceChoice
 from ...core.errors import InputError
+from ...core.repeats import Repeats
 from ...measure.ratios import Ratio, SpeedVerdict
 from ...measure.speed import summarise_speed
 from ...measure.timing import Sample
@@ -32,6 +34,20 @@ class SpeedRow:
     against_baseline: Ratio | None = None  # relative speed over the baseline's
     mark: Mark | None = None  # None with nothing to hold it against
     samples: tuple[Sample, ...] = ()
+
+
+@dataclass(frozen=True)
+class SpeedResult:
+    device: DeviceChoice | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # of each side's framework
+    input_shape: tuple[int, ...] | None = None
+    parity: str | None = None  # the verdict on one float64 step, if both sides can take one
+    parity_reason: str | None = None
+    rows: tuple[SpeedRow, ...] = ()
+
+    repeats: ClassVar = Repeats(
+        context=("device", "versions", "parity_reason", "rows.*.samples"), times=("rows",)
+    )
 
 
 def make_row(

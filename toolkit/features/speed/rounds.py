@@ -5,20 +5,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from ...backends.config import timed_side
-from ...backends.pool import call_each, collect, running
-from ...backends.process import Worker, WorkerSpec
+from ...backends.pool import Pool
+from ...backends.proxy import Worker, begin, collect, together
 from ...backends.ranks import running_ranks
+from ...core.arrays import Tensors
 from ...core.errors import WorkerError
-from ...measure.timing import Block, TimedSide
+from ...measure.timing import TimedSide
 from ...parity.batches import Batches
 from ...parity.pair import build_pair
 from ...parity.zoo import ModelSource
-from ...worker.wire import Tensors
+from ...worker.protocols import TrainingBatch
+from ...worker.stopwatch import Block
 from .config import RowTask, SpeedConfig
+from .worker import LoaderBench
 
+T = TypeVar("T")
 StageRow = Callable[[RowTask], list[TimedSide]]
 
 
@@ -35,14 +38,14 @@ class Workload:
 @dataclass(frozen=True)
 class Rounds:
     config: SpeedConfig
-    specs: Sequence[WorkerSpec]
+    pool: Pool
     device: str
     work: Workload
 
     @contextmanager
     def steps(self) -> Iterator[StageRow]:
-        compiles = any(spec.backend.mode != "eager" for spec in self.specs)
-        with running(self.specs, self.device) as workers:
+        compiles = any(spec.backend.compiles for spec in self.config.sides)
+        with self.pool.running(self.config.sides, self.device) as workers:
             self._steady(workers)
             if not compiles:
                 self._build(workers)
@@ -50,14 +53,14 @@ class Rounds:
             def stage(task: RowTask) -> list[TimedSide]:
                 if compiles:  # for one batch size only
                     self._build(workers)
-                batch = self._batch(task, rank=0)
+                batch, sides = self._batch(task, rank=0), [worker.trainable for worker in workers]
                 if self.config.backward:
-                    call_each(workers, "stage_training_step", **batch)
+                    together(side.stage_training for side in sides)(batch)
                 else:
-                    call_each(workers, "stage_forward", inputs=batch["inputs"])
+                    together(side.stage_inference for side in sides)(batch.inputs)
                 if compiles:
-                    call_each(workers, "time_block", calls=1)
-                return list(map(timed_side, workers))
+                    together(side.time_block for side in sides)(1)
+                return [side.time_block for side in sides]
 
             yield stage
 
@@ -65,67 +68,56 @@ class Rounds:
     def ddp(self) -> Iterator[StageRow]:
         with ExitStack() as stack:
             sides = [
-                stack.enter_context(running_ranks(spec, self.device, self.config.world_size))
-                for spec in self.specs
+                stack.enter_context(
+                    running_ranks(self.pool, spec, self.device, self.config.world_size)
+                )
+                for spec in self.config.sides
             ]
             for pair in zip(*sides, strict=True):
                 self._steady(pair)
                 self._build(pair)
             smallest = min(self.config.tasks, key=lambda task: task.batch_size)
             for ranks in sides:
-                call_each(ranks, "trainer.distribute")
-                digests = self._each_its_batch(ranks, "trainer.gradient_digest", smallest)
+                digests = self._each_its_batch([w.eager.distribute for w in ranks], smallest)
                 if len(set(digests)) > 1:
                     raise WorkerError(f"{ranks[0]}: DDP left its ranks with different gradients.")
 
             def stage(task: RowTask) -> list[TimedSide]:
                 for ranks in sides:
-                    self._each_its_batch(ranks, "stage_training_step", task)
+                    self._each_its_batch([w.trainable.stage_training for w in ranks], task)
                 return [partial(_slowest_block, ranks) for ranks in sides]
 
             yield stage
 
     @contextmanager
-    def loaders(self, files: Sequence[Path]) -> Iterator[StageRow]:
-        with running(self.specs) as workers:  # a loader's work is on the CPU
+    def loaders(self, files: list[Path]) -> Iterator[StageRow]:
+        with self.pool.running(self.config.sides) as workers:  # a loader's work is on the CPU
             self._steady(workers)
-
-            def per_batch(worker: Worker, task: RowTask, calls: int) -> Block:
-                epoch, batches = timed_side(worker)(calls), len(files) / task.batch_size
-                return replace(
-                    epoch,
-                    calls=round(calls * batches),
-                    phases_s={"batch": epoch.total_s / batches},
-                    cpu_s=epoch.cpu_s / batches,
-                    page_faults=epoch.page_faults / batches,
-                )
+            benches = [worker.attach(LoaderBench) for worker in workers]
 
             def stage(task: RowTask) -> list[TimedSide]:
-                sizes = {"batch_size": task.batch_size, "processes": task.processes}
-                call_each(workers, "stage_loader", files=list(map(str, files)), **sizes)
-                return [partial(per_batch, worker, task) for worker in workers]
+                together(bench.stage for bench in benches)(files, task.batch_size, task.processes)
+                return [bench.time_block for bench in benches]
 
             yield stage
 
     def _steady(self, workers: Sequence[Worker]) -> None:
         if self.config.allocator == "steady":
-            call_each(workers, "steady_allocator")
+            together(worker.session.steady_allocator for worker in workers)()
 
     def _build(self, workers: Sequence[Worker]) -> None:
         # A rate of 0 does all of Adam's work, and keeps the weights.
         pair = build_pair(workers, self.work.models, self.config.seed, "float32", learning_rate=0)
         pair.load(self.work.state)
 
-    def _batch(self, task: RowTask, rank: int) -> dict[str, Any]:
+    def _batch(self, task: RowTask, rank: int) -> TrainingBatch:
         batches = Batches(self.config.seed, task.batch_size, self.work.shape)
         return batches.training(rank, self.work.classes)
 
-    def _each_its_batch(self, ranks: Sequence[Worker], operation: str, task: RowTask) -> list[Any]:
-        for rank, worker in enumerate(ranks):
-            worker.submit(operation, **self._batch(task, rank))
-        return collect(ranks)
+    def _each_its_batch(self, ranks: list[Callable[[TrainingBatch], T]], task: RowTask) -> list[T]:
+        return collect(begin(call, self._batch(task, rank)) for rank, call in enumerate(ranks))
 
 
 def _slowest_block(ranks: Sequence[Worker], calls: int) -> Block:
-    blocks = [Block(**block) for block in call_each(ranks, "time_block", calls=calls)]
+    blocks = together(rank.runner.time_block for rank in ranks)(calls)
     return replace(max(blocks, key=lambda b: b.total_s), cpu_s=sum(b.cpu_s for b in blocks))

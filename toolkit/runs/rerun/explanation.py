@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 from typing import ClassVar
 
 from ...core.repeats import Repeats
-from ...features.compare.result import CompareResult
 from ...tracking.stored import StoredRun
 from .causes import changes
 from .values import Difference, RerunVerdict, value_differences, verdict_of
@@ -23,8 +22,10 @@ class Explanation:
     repeats: ClassVar = Repeats(context=("after_run_id", "differences", "notes"))
 
 
-def explain(before: StoredRun, after: StoredRun) -> Explanation:
-    values = value_differences(before.result, after.result, _declared(before, after))
+def explain(before: StoredRun, after: StoredRun, undeclared: Repeats | None = None) -> Explanation:
+    """`undeclared` serves two runs without provenance, which say nothing of what must repeat."""
+    repeats = _declared(before, after) or undeclared or Repeats()
+    values = value_differences(before.result, after.result, repeats)
     notes = [
         f"run {run.id} has no provenance, so its code, packages, hardware and data are unknown"
         for run in (before, after)
@@ -34,9 +35,9 @@ def explain(before: StoredRun, after: StoredRun) -> Explanation:
     return Explanation(before.id, after.id, verdict_of(values), found, tuple(notes))
 
 
-def _declared(before: StoredRun, after: StoredRun) -> Repeats:
+def _declared(before: StoredRun, after: StoredRun) -> Repeats | None:
     """Take the second run's declaration, which knows the keys of any release before it."""
     if not (stored := after.provenance.get("repeats") or before.provenance.get("repeats")):
-        return CompareResult.repeats  # the only recipe whose runs may lack one
+        return None
     known = {field.name: stored[field.name] for field in fields(Repeats) if field.name in stored}
     return Repeats(**known)

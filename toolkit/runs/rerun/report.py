@@ -1,5 +1,6 @@
 """How two runs differ, in the terminal and as a page."""
 
+from pathlib import Path
 from typing import Any
 
 from ...core.outcome import Outcome
@@ -59,7 +60,7 @@ def rerun_page(title: str, result: Explanation, outcome: Outcome) -> str:
         ]
 
     return render(
-        "rerun.html",
+        Path(__file__).with_name("rerun.html"),
         outcome=outcome,
         result=result,
         title=title,

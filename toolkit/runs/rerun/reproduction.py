@@ -4,8 +4,8 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import InputError, SamerunError
@@ -16,6 +16,7 @@ from ...core.records import Record
 from ...provenance import handover
 from ...tracking.runs import Run
 from ...tracking.stored import StoredRun, read_run
+from ..context import PID_VARIABLE, RunContext
 from . import containers
 from .environments import rebuild
 from .explanation import Explanation, explain
@@ -39,15 +40,12 @@ class ReproduceConfig:
     in_image: bool
     overrides: dict[str, str]  # settings that the user gives the rerun
     files: dict[str, Path]
-    caller: Path = field(repr=False)
 
 
 class Reproduction(Job[Explanation]):
-    """`open_child` starts the run, of a recipe and with a name, that the rerun takes over."""
-
-    def __init__(self, config: ReproduceConfig, open_child: Callable[[str, str], Run]) -> None:
+    def __init__(self, config: ReproduceConfig, context: RunContext) -> None:
         self.result = Explanation(config.original.id)
-        self._config, self._open_child = config, open_child
+        self._config, self._context = config, context
 
     def run(self) -> Explanation:
         config, original = self._config, self._config.original
@@ -59,9 +57,11 @@ class Reproduction(Job[Explanation]):
         arguments = [recipe, *(f"--{n.replace('_', '-')}={text}" for n, text in settings.items())]
         with scratch() as made:
             folder = made.resolve()
-            stage = set_stage(original, config.files, folder, config.caller, config.current_code)
+            stage = set_stage(
+                original, config.files, folder, self._context.caller, config.current_code
+            )
             stage.handover.write(folder / "handover.json")
-            child = self._open_child(recipe, f"{original.name} (rerun)")
+            child = self._context.run.open_child(recipe, f"{original.name} (rerun)")
             self.note(after_run_id=child.id)
             child.log(Record(tags={"samerun.reproduces": original.id}))
             log.info(
@@ -104,7 +104,7 @@ class Reproduction(Job[Explanation]):
                 ["python", *start],
                 stage.working_folder,
                 variables,
-                writable=[folder, self._config.caller],
+                writable=[folder, self._context.caller],
                 readable=[stage.code, *map(containers.home_of, self._config.files.values())],
             )
             return containers.run(job, child.store, [child.artifact_uri], to_stderr=True)
@@ -122,7 +122,7 @@ class Reproduction(Job[Explanation]):
 def _run_process(command: list[str], folder: Path, variables: Mapping[str, str]) -> int:
     """Run it with all its output on standard error. It ends with us, even after SIGKILL."""
     # This tells it that we launched it, as `mlflow run` does.
-    environment = {**os.environ, **variables, "SAMERUN_LAUNCHER_PID": str(os.getpid())}
+    environment = {**os.environ, **variables, PID_VARIABLE: str(os.getpid())}
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=sys.__stderr__
     ) as process:

@@ -5,9 +5,10 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from ..failures import Mistake
+from ...core.errors import InputError
 from ..trees import map_tensors
 from . import formulas
 
@@ -21,6 +22,15 @@ _FUNCTION_KINDS = {
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), "recurrent"),
     **dict.fromkeys(("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"), "recurrent"),
 }
+
+
+@dataclass(frozen=True)
+class Counted:
+    """What each module holds and does itself, without the modules in it."""
+
+    modules: list[tuple[str, str, int]]  # name, class, parameters
+    macs: list[tuple[str, str, int]]  # module, kind, MACs
+    uncounted: list[tuple[str, str, int]]  # operator, module, calls
 
 
 class _Tally:
@@ -99,7 +109,7 @@ def _left_unchanged(torch: Any, model: Any) -> Iterator[None]:
     """Let the model run on copies of its tensors, and put its attributes back afterwards."""
     tensors = [*model.parameters(), *model.buffers()]
     if any(map(torch.nn.parameter.is_lazy, tensors)):
-        raise Mistake(
+        raise InputError(
             "The model has lazy layers, which counting would initialise. Run it once first."
         )
     holders = [vars(module) for module in model.modules()]
@@ -123,11 +133,11 @@ def _left_unchanged(torch: Any, model: Any) -> Iterator[None]:
             module.training = training
 
 
-def count_macs(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Run the model once in evaluation mode. Return each module's own costs and parameters."""
+def count_macs(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Counted:
+    """Run the model once in evaluation mode."""
     torch = importlib.import_module("torch")
     if not isinstance(model, torch.nn.Module):
-        raise Mistake(f"Only a torch.nn.Module can be counted, not a {type(model).__name__}.")
+        raise InputError(f"Only a torch.nn.Module can be counted, not a {type(model).__name__}.")
     tally, hooks = _Tally(model), torch.nn.modules.module
     args, kwargs = map_tensors(torch, (tuple(args), dict(kwargs)), lambda t: t.detach().clone())
     with ExitStack() as stack:
@@ -146,8 +156,8 @@ def count_macs(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> di
     params: Counter[str] = Counter()
     for name, parameter in model.named_parameters():
         params[name.rpartition(".")[0]] += parameter.numel()
-    return {
-        "modules": [[n, type(m).__name__, params[n]] for n, m in model.named_modules()],
-        "macs": [[*key, macs] for key, macs in tally.macs.items()],
-        "uncounted": [[*key, calls] for key, calls in tally.uncounted.items()],
-    }
+    return Counted(
+        [(name, type(module).__name__, params[name]) for name, module in model.named_modules()],
+        [(*key, macs) for key, macs in tally.macs.items()],
+        [(*key, calls) for key, calls in tally.uncounted.items()],
+    )

@@ -1,88 +1,79 @@
-"""Trainers whose steps run compiled: by `torch.compile`, or as OneFlow's `nn.Graph`."""
+"""OneFlow, eager and as an `nn.Graph`."""
 
 import gc
-import importlib
-import time
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..wire import Array, Inputs
-from .eager.runner import Arguments, Phases, Trainer, adam
+from ...core.arrays import Inputs
+from ..protocols import Layout, ModelSpec, TrainingBatch
+from .eager.adapter import median_call_s
+from .eager.runner import Arguments, EagerRunner, adam
 
 
-def _first_run_extra_s(run: Callable[[], object], synchronize: Callable[[], None]) -> float:
-    """Return how much longer the first of two runs takes."""
-    seconds = []
-    for _ in range(2):
-        started = time.perf_counter()
-        run()
-        synchronize()
-        seconds.append(time.perf_counter() - started)
-    return max(0.0, seconds[0] - seconds[1])
+class OneFlowRunner(EagerRunner):
+    # OneFlow reads its TF32 setting from the environment: see the backend's entry in the registry.
+    module = "oneflow"
+    zoo_module = "flowvision"
+
+    def numerics(self) -> dict[str, Any]:
+        return {
+            "threads": self.threads,  # it cannot be asked
+            "tf32": os.environ.get("ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION") != "0",
+        }
+
+    def synchronize(self) -> None:
+        # Eager operators are asynchronous on the CPU too, and cuda.synchronize() ignores those.
+        self.lib._oneflow_internal.eager.Sync()
+        if self.device == "cuda":
+            self.lib.cuda.synchronize()
+
+    def kernel_s(self, call: Callable[[], object]) -> float | None:
+        self._repeat(call)
+        with self.lib.profiler.profile() as profile:
+            self._repeat(call)
+        kernels = [event for event in profile.events() if event.event_type.name == "Kernel"]
+        return median_call_s([event.cuda_time_total or 0 for event in kernels])
 
 
-class CompiledTrainer(Trainer):
-    """The model is compiled with the default settings. Loss and optimizer stay eager."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        dynamo = importlib.import_module("torch._dynamo")
-        dynamo.reset()  # it gives up on code that it has compiled eight times
-        dynamo.config.suppress_errors = False  # else a failed compilation runs eagerly
-        self._counters = dynamo.utils.counters
-        self._counters.clear()
-        self._runner = self._adapter.lib.compile(self.model, dynamic=False)
-
-    def _evaluate(self, inputs: Inputs) -> list[Any]:
-        outputs = super()._evaluate(inputs)
-        if not self._counters["stats"]["unique_graphs"]:
-            raise RuntimeError("torch.compile compiled nothing. Is TORCHDYNAMO_DISABLE set?")
-        return outputs
-
-    def compile_step(self, inputs: Inputs, labels: Array | None) -> float:
-        return _first_run_extra_s(
-            lambda: self._backpropagate(inputs, self._labels(labels)), self._adapter.synchronize
-        )
-
-    def caveats(self) -> list[str]:
-        if not self._counters["graph_break"]:
-            return []
-        return ["torch.compile could not take the model whole, so parts of it ran eagerly"]
-
-
-class GraphTrainer(Trainer):
+class GraphRunner(OneFlowRunner):
     """A timed step is one graph with Adam inside. A compared one gives its gradients out."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    mode = "graph"
+
+    def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
+        layout = super().load(model, seed, dtype)
         self._graphs: dict[str, Any] = {}
         # A dying nn.Graph clears a global table of variables, which breaks one that is being
         # compiled. So those of the last model go now.
         gc.collect()
+        return layout
 
     def _evaluate(self, inputs: Inputs) -> list[Any]:
-        return list(self.forward_only(inputs)())
+        return list(self._inference(inputs)())
 
-    def forward_only(self, inputs: Inputs) -> Callable[[], Any]:
+    def stage_inference(self, inputs: Inputs) -> None:
+        self._phases = {"forward": self._inference(inputs)}
+
+    def _inference(self, inputs: Inputs) -> Callable[[], Any]:
         self.model.eval()
-        graph = self._graph("predict", lambda graph, batch: self._outputs(graph.model, batch))
+        graph = self._graph("infer", lambda graph, batch: self._outputs(graph.model, batch))
         return partial(graph, self._input(inputs))
 
-    def phases(self, inputs: Inputs, labels: Array | None) -> Phases:
-        def build(graph: Any, batch: Arguments, targets: Any) -> Any:
-            loss = self._objective(self._outputs(graph.model, batch), targets)
+    def stage_training(self, batch: TrainingBatch) -> None:
+        def build(graph: Any, arguments: Arguments, targets: Any) -> Any:
+            loss = self._objective(self._outputs(graph.model, arguments), targets)
             loss.backward()
             return loss
 
         self._prepare_training()
         graph = self._graph("step", build, lambda _: list(self._parameters.values()))
-        batch, targets = self._input(inputs), self._labels(labels)
-        return {"graph": lambda: graph(batch, targets)}
+        self._phases = {"graph": partial(graph, self._input(batch.inputs), self._labels(batch))}
 
-    def compile_step(self, inputs: Inputs, labels: Array | None) -> float:
-        # The step trains, so the caller must load the weights again.
-        return _first_run_extra_s(self.phases(inputs, labels)["graph"], self._adapter.synchronize)
+    def compile_step(self, batch: TrainingBatch) -> float:
+        self.stage_training(batch)  # the step trains, so the caller must load the weights again
+        return self._first_run_extra_s(self._phases["graph"])
 
     def caveats(self) -> list[str]:
         counters = (
@@ -98,27 +89,27 @@ class GraphTrainer(Trainer):
         # OneFlow's BatchNorm never reads this counter, so nothing else depends on it.
         return [name for name in self.model.state_dict() if name.endswith("num_batches_tracked")]
 
-    def _backpropagate(self, inputs: Inputs, targets: Any) -> tuple[list[Any], Any]:
-        def build(graph: Any, batch: Arguments, targets: Any) -> Any:
-            outputs = self._outputs(graph.model, batch)
+    def _backpropagate(self, batch: TrainingBatch) -> tuple[list[Any], Any]:
+        def build(graph: Any, arguments: Arguments, targets: Any) -> Any:
+            outputs = self._outputs(graph.model, arguments)
             loss = self._objective(outputs, targets)
             gradients: dict[str, Any] = {}
             for name, proxy in graph.model.named_parameters():
                 if proxy.build_finished and name in self._parameters:  # it was used
                     proxy.lazy_origin.register_hook(lambda g, n=name: gradients.update({n: g}))
-            idle = graph.idle(self._adapter.lib.zeros(1, 1, device=self._adapter.device))
+            idle = graph.idle(self.lib.zeros(1, 1, device=self.device))
             (loss + idle.sum().to(loss.dtype)).backward()
             return outputs, loss, gradients
 
         def idle_parameters(graph: Any) -> list[Any]:
             """Only a graph with an optimizer has a backward pass. This one's changes nothing."""
-            layer = self._adapter.lib.nn.Linear(1, 1, bias=False).to(self._adapter.device)
+            layer = self.lib.nn.Linear(1, 1, bias=False).to(self.device)
             graph.idle = layer
             return [layer.weight]
 
         self._prepare_training()
         graph = self._graph("differentiate", build, idle_parameters)
-        outputs, loss, gradients = graph(self._input(inputs), targets)
+        outputs, loss, gradients = graph(self._input(batch.inputs), self._labels(batch))
         for name, gradient in gradients.items():
             self._parameters[name].grad = gradient
         return outputs, loss
@@ -136,16 +127,8 @@ class GraphTrainer(Trainer):
     ) -> Any:
         """Return the graph for a purpose, which is compiled at its first call."""
         if purpose not in self._graphs:
-            lib = self._adapter.lib
-            graph = self._graphs[purpose] = type("Step", (lib.nn.Graph,), {"build": build})()
+            graph = self._graphs[purpose] = type("Step", (self.lib.nn.Graph,), {"build": build})()
             graph.model = self.model
             if trained:
-                graph.add_optimizer(adam(lib, trained(graph), self._learning_rate))
+                graph.add_optimizer(adam(self.lib, trained(graph), self._learning_rate))
         return self._graphs[purpose]
-
-
-TRAINERS: dict[str, type[Trainer]] = {
-    "eager": Trainer,
-    "compile": CompiledTrainer,
-    "graph": GraphTrainer,
-}

@@ -1,4 +1,4 @@
-"""From a config's `model` to a `CloudDesign`. What is not Point Transformer V3 is refused by name."""
+"""From a config's `model` to its design. What is not Point Transformer V3 is refused by name."""
 
 from dataclasses import fields
 from typing import Any

@@ -91,7 +91,7 @@ class Mlp(nn.Module):
         return output
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     def __init__(self, design: CloudDesign, channels: int, heads: int, patch_size: int) -> None:
         super().__init__()
         self.pre_norm = design.pre_norm

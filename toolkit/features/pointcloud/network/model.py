@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..design import CloudDesign, Revision, curve_depth
-from .layers import Block, SparseConv
+from .layers import AttentionBlock, SparseConv
 from .levels import Patches, Voxels, coarsen, cut_patches, serialise
 from .neighbours import Pairs, inner_taps, neighbour_table, pairs_of
 
@@ -112,7 +112,9 @@ def _stage(
         getattr(design, f"{half}_{name}")[stage]
         for name in ("depths", "channels", "num_head", "patch_size")
     )
-    return nn.ModuleDict(first | {f"block{i}": Block(design, *sizes) for i in range(depth)})
+    return nn.ModuleDict(
+        first | {f"block{i}": AttentionBlock(design, *sizes) for i in range(depth)}
+    )
 
 
 class Backbone(nn.Module):
@@ -148,7 +150,7 @@ class Backbone(nn.Module):
         return x, rows
 
     def _blocks(self, stage: nn.Module, level: Level, x: Tensor, conv_input: Tensor) -> Tensor:
-        blocks = (module for module in stage.children() if isinstance(module, Block))
+        blocks = (module for module in stage.children() if isinstance(module, AttentionBlock))
         for index, block in enumerate(blocks):
             patches = level.patches[index % len(level.patches)]
             x, branch = block(x, conv_input, level.pairs, patches, level.voxels.grid)

@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from ....core.arrays import Tensors
 from ....core.errors import InputError
 from ....worker.checkpoints import unwrapped
-from ....worker.wire import Tensors
 
 
 def load_weights(model: nn.Module, stored: Tensors, path: Path) -> dict[str, float]:

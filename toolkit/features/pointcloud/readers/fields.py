@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ....core.arrays import Array
 from ....core.errors import InputError
-from ....worker.wire import Array
 from ..cloud import Scan, check_count
 
 _SPELLINGS = {

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ....core.array_files import read_arrays
+from ....core.arrays import Tensors
 from ....core.errors import InputError, suggest
-from ....worker.wire import Tensors
 from ..cloud import Scan, VoxelBatch
 from . import scenes, tables
 from .fields import KNOWN_NAMES, scan_of

@@ -5,8 +5,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from ....core.errors import InputError
-from ....worker.failures import one_line
+from ....core.errors import InputError, one_line
 from ..cloud import Scan, check_count, cut_short
 from .fields import scan_of
 

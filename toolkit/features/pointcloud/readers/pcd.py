@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 import lzf
 import numpy as np
 
+from ....core.arrays import Array
 from ....core.errors import InputError
-from ....worker.wire import Array
 from ..cloud import Scan, check_count, cut_short
 from .fields import scan_of
 from .rows import binary_rows, read_header, text_rows

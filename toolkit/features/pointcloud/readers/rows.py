@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ....core.arrays import Array
 from ....core.errors import InputError
-from ....worker.wire import Array
 from ..cloud import MAX_POINTS, cut_short
 
 _MAX_HEADER_LINES = 1000

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ....core.array_files import read_arrays
+from ....core.arrays import Array
 from ....core.errors import InputError
-from ....worker.wire import Array
 from ..cloud import WIDTHS, Scan, VoxelBatch, check_count
 from ..design import MAX_DEPTH
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from ...protocols import LayerSettings
+
 _PLAIN = (bool, int, float, str)
 _NOT_ARITHMETIC = ("training", "inplace")
 
 
-def read_settings(module: Any) -> dict[str, Any]:
-    """Return the class of a layer, whether it has children, and its settings."""
+def read_settings(module: Any) -> LayerSettings:
     values = {}
     holders = [*reversed(type(module).__mro__), module]
     for name, value in {k: v for holder in holders for k, v in vars(holder).items()}.items():
@@ -16,7 +17,7 @@ def read_settings(module: Any) -> dict[str, Any]:
         if public and items and all(isinstance(item, _PLAIN) for item in items):
             # One framework holds as (3, 3) what another holds as 3.
             values[name] = items[0] if len(set(items)) == 1 else items
-    return {"kind": type(module).__name__, "leaf": not list(module.children()), "values": values}
+    return LayerSettings(type(module).__name__, not list(module.children()), values)
 
 
 def write_settings(module: Any, values: dict[str, Any]) -> None:

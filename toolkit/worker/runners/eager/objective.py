@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...wire import Array
+from ....core.arrays import Array
 from .adapter import Adapter
 
 _GOLDEN = 0.6180339887498949

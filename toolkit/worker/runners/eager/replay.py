@@ -4,85 +4,95 @@ The graph is cut at every stop. So the code between two stops is tested alone, f
 and nothing of it needs keeping afterwards.
 """
 
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
+from ....core.arrays import Array
+from ...protocols import LayerCall, Stop
 from ...trees import tensors_in, with_tensors
-from ...wire import Array, Inputs
 from .adapter import Adapter
 from .objective import pattern
-from .runner import Trainer
 
-# Sends a value to the host, and returns the arguments of its next request.
-Exchange = Callable[[object], dict[str, Any]]
+Forward = Callable[[], list[Any]]  # an eager pass, which returns the output's tensors
 
 
 @contextmanager
-def _intercepted(trainer: Trainer, call: Callable[..., Any]) -> Iterator[None]:
-    """Route each layer's forward through `call(name, nth call, forward, args, kwargs)`."""
+def _intercepted(layers: Mapping[str, Any], call: Callable[..., Any]) -> Iterator[None]:
+    """Route each layer's forward through `call((name, nth call), forward, args, kwargs)`."""
     counts: Counter[str] = Counter()
 
     def route(name: str, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         counts[name] += 1
-        return call(name, counts[name], forward, args, kwargs)
+        return call((name, counts[name]), forward, args, kwargs)
 
-    modules = dict(trainer.model.named_modules())
-    named = [(name, modules[own]) for name, own in trainer.naming.layers.items() if own]
-    layers = [(name, layer, vars(layer).get("forward")) for name, layer in named]
-    for name, layer, _ in layers:
+    hooked = [(name, layer, vars(layer).get("forward")) for name, layer in layers.items() if name]
+    for name, layer, _ in hooked:
         vars(layer)["forward"] = partial(route, name, layer.forward)
     try:
         yield
     finally:
-        for _, layer, own in layers:
+        for _, layer, own in hooked:
             del vars(layer)["forward"]
             if own:
                 vars(layer)["forward"] = own
 
 
 def list_boundaries(
-    adapter: Adapter, trainer: Trainer, inputs: Inputs, training: bool
-) -> list[tuple[str, str, int, list[list[int]]]]:
-    """Return (enter or exit, layer, nth call, its tensors' shapes), in the order of one pass."""
+    lib: Any, layers: Mapping[str, Any], run: Forward
+) -> list[tuple[str, LayerCall, list[list[int]]]]:
     boundaries = []
 
     def shapes(value: Any) -> list[list[int]]:
-        return [list(tensor.shape) for tensor in tensors_in(adapter.lib, value)]
+        return [list(tensor.shape) for tensor in tensors_in(lib, value)]
 
-    def call(name: str, nth: int, forward: Any, args: Any, kwargs: Any) -> Any:
-        boundaries.append(("enter", name, nth, shapes((args, kwargs))))
+    def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
+        boundaries.append(("enter", which, shapes((args, kwargs))))
         output = forward(*args, **kwargs)
-        boundaries.append(("exit", name, nth, shapes(output)))
+        boundaries.append(("exit", which, shapes(output)))
         return output
 
-    with _intercepted(trainer, call):
-        trainer.forward(inputs, training)
+    with _intercepted(layers, call):
+        run()
     return boundaries
 
 
 class Replay:
-    """One pass that stops on entering and leaving the given calls, and at the model's output."""
+    """One pass. It has a thread of its own, so that it can wait in the middle of a forward."""
 
     def __init__(
-        self, adapter: Adapter, exchange: Exchange, calls: Sequence[Sequence[Any]]
+        self, adapter: Adapter, layers: Mapping[str, Any], calls: Sequence[LayerCall], run: Forward
     ) -> None:
-        self._adapter, self._exchange = adapter, exchange
-        self._calls = set(map(tuple, calls))
+        self._adapter, self._calls = adapter, set(calls)
         self._stops = 0
         self._arrived: list[tuple[str, Any]] = []
+        self._reports: SimpleQueue[Stop | BaseException] = SimpleQueue()
+        self._stand_ins: SimpleQueue[Stop | None] = SimpleQueue()
+        self.go_on = self._stand_ins.put
+        threading.Thread(target=self._run, args=(layers, run), daemon=True).start()
 
-    def run(self, trainer: Trainer, inputs: Inputs, training: bool) -> None:
-        with _intercepted(trainer, self._call):
-            outputs = trainer.forward(inputs, training)
-        self._stop(outputs)
+    def next_stop(self) -> Stop:
+        if isinstance(report := self._reports.get(), BaseException):
+            raise report
+        return report
 
-    def _call(self, name: str, nth: int, forward: Any, args: Any, kwargs: Any) -> Any:
-        if (name, nth) not in self._calls:
+    def _run(self, layers: Mapping[str, Any], run: Forward) -> None:
+        try:
+            with _intercepted(layers, self._call):
+                outputs = run()
+            self._stop(outputs)
+            self._reports.put(Stop([], [], {}))
+        except BaseException as error:
+            self._reports.put(error)
+
+    def _call(self, which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
+        if which not in self._calls:
             return forward(*args, **kwargs)
         lib = self._adapter.lib
         originals = tensors_in(lib, (args, kwargs))
@@ -98,15 +108,13 @@ class Replay:
 
     def _stop(self, tensors: Sequence[Any]) -> tuple[list[Any], list[Array]]:
         """Report these tensors and their gradients. Return their stand-ins, and those values."""
-        report = {
-            "values": [self._adapter.array(tensor) for tensor in tensors],
-            "tracked": [bool(tensor.requires_grad) for tensor in tensors],
-            "gradients": self._gradients(tensors),
-        }
-        answer = {**report, **self._exchange(report)}
+        values = [self._adapter.array(tensor) for tensor in tensors]
+        tracked = [bool(tensor.requires_grad) for tensor in tensors]
+        self._reports.put(report := Stop(values, tracked, self._gradients(tensors)))
+        given = self._stand_ins.get() or report
         self._stops += 1
-        pairs = enumerate(zip(answer["values"], answer["tracked"], strict=True))
-        return [self._stand_in(index, *pair) for index, pair in pairs], answer["values"]
+        pairs = enumerate(zip(given.values, given.tracked, strict=True))
+        return [self._stand_in(index, *pair) for index, pair in pairs], given.values
 
     def _stand_in(self, index: int, values: Array, tracked: bool) -> Any:
         leaf = self._adapter.tensor(values)

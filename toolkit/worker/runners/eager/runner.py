@@ -1,19 +1,34 @@
-"""A model with its loss and optimizer, driven one phase at a time by the host."""
+"""A model with its loss and optimizer, driven one phase at a time."""
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...failures import Mistake, blame_user, input_failure
+from ....core.arrays import Array, Inputs, Output, Tensors, arrays_of
+from ....core.errors import InputError
+from ...failures import blame_user, input_failure
+from ...protocols import (
+    Inspectable,
+    LayerCall,
+    LayerSettings,
+    Layout,
+    ModelSpec,
+    Pairing,
+    StepOutput,
+    Stop,
+    TensorKind,
+    Trainable,
+    TrainingBatch,
+)
+from ...stopwatch import Block, Phases, time_block
 from ...trees import as_arguments, tensors_in
-from ...wire import Array, Inputs, Tensors, arrays_of
+from . import layer_settings, replay
 from .adapter import Adapter
-from .naming import Naming
 from .objective import Objective, is_scores
 
-Phases = dict[str, Callable[[], object]]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -49,81 +64,65 @@ def _has_batch_statistics(module: Any) -> bool:
     return hasattr(module, "track_running_stats") or hasattr(module, "running_mean")
 
 
-class Trainer:
-    """Adam on one model, in eager mode. Tensors and layers go by the names in `naming`."""
+class EagerRunner(Adapter, Trainable, Inspectable):
+    """A subclass adds what `Adapter` asks for."""
 
-    def __init__(
-        self,
-        adapter: Adapter,
-        model: Any,
-        dtype: str,
-        learning_rate: float,
-        max_outputs: int | None,
-    ) -> None:
-        """`max_outputs` limits how many of the tensors that the model returns count."""
-        lib = adapter.lib
-        self._adapter, self._dtype = adapter, dtype
-        self._learning_rate, self._max_outputs = learning_rate, max_outputs
-        self.model = model.to(getattr(lib, dtype)).to(adapter.device)
-        self.naming = Naming.unchanged(self.model)
+    def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
+        for name in vars(self).keys() - {"lib", "threads", "device"}:
+            delattr(self, name)  # free the last model first
+        self._dtype, self._max_outputs = dtype, model.max_outputs
+        self.model = self.build(model, seed).to(getattr(self.lib, dtype)).to(self.device)
         _round_settings(self.model)
         self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        if not self._parameters:
-            raise Mistake("The model has no trainable parameter, so there is no step to compare.")
-        self._objective = Objective(adapter)
-        self._optimizer = adam(lib, list(self._parameters.values()), learning_rate)
-        self._updates: dict[str, Any] = {}
-        self._runner = self.model  # what a step calls
-
-    def layout(self) -> dict[str, Any]:
-        """Return, in the model's own names, its state's shapes, its parameters and its layers."""
+        self._objective = Objective(self)
+        self._callable = self.model  # what a step calls
+        state, layers = self.model.state_dict(), [name for name, _ in self.model.named_modules()]
+        self._pairing = Pairing({name: name for name in state}, {name: name for name in layers})
         first: dict[int, str] = {}
-        held = {n: self._own_tensor(n) for n in self.model.state_dict()}
+        held = {name: self._own_tensor(name) for name in state}
         owners = {n: first.setdefault(id(t), n) for n, t in held.items() if t is not None}
-        return {
-            "shapes": {name: list(t.shape) for name, t in self.model.state_dict().items()},
-            "parameters": [name for name, _ in self.model.named_parameters()],
-            "layers": [name for name, _ in self.model.named_modules()],
-            "tied": {name: owner for name, owner in owners.items() if name != owner},
-            "unkept": self._unkept(),
-        }
+        return Layout(
+            {name: list(tensor.shape) for name, tensor in state.items()},
+            [name for name, _ in self.model.named_parameters()],
+            layers,
+            {name: owner for name, owner in owners.items() if name != owner},
+            self._unkept(),
+        )
 
-    def adopt_names(self, **naming: Any) -> None:
-        self.naming = Naming(**naming)
+    def start_training(self, learning_rate: float) -> None:
+        if not self._parameters:
+            raise InputError(
+                "The model has no trainable parameter, so there is no step to compare."
+            )
+        self._learning_rate = learning_rate
+        self._optimizer = adam(self.lib, list(self._parameters.values()), learning_rate)
+        self._updates: dict[str, Any] = {}
 
-    def layer(self, name: str) -> Any:
-        return dict(self.model.named_modules())[self.naming.layers[name]]
+    def adopt_names(self, pairing: Pairing) -> None:
+        self._pairing = pairing
 
-    def read(self, kind: str, names: list[str]) -> dict[str, Array | None]:
-        """Return tensors of a kind (state, gradient or update), with None where there is none."""
+    def read(self, kind: TensorKind, names: list[str]) -> Tensors:
         if kind == "gradient":
             found = {name: parameter.grad for name, parameter in self._parameters.items()}
         else:
             found = self._updates if kind == "update" else self.model.state_dict()
-        tensors = {name: found.get(self.naming.tensors.get(name, "")) for name in names}
-        return {
-            name: None if t is None else self.naming.outward(name, self._adapter.array(t))
-            for name, t in tensors.items()
-        }
+        tensors = {name: found.get(self._pairing.tensors.get(name, "")) for name in names}
+        return {name: self._outward(name, t) for name, t in tensors.items() if t is not None}
 
     def write_state(self, tensors: Tensors) -> None:
         state = self.model.state_dict()
-        with self._adapter.lib.no_grad():
+        with self.lib.no_grad():
             for name, values in tensors.items():
-                if name in self.naming.tensors:
-                    target = state[self.naming.tensors[name]]
-                    given = self._adapter.tensor(self.naming.inward(name, values, target))
-                    target.copy_(given.to(target.dtype))
+                if name in self._pairing.tensors:
+                    target = state[self._pairing.tensors[name]]
+                    target.copy_(self._inward(name, values, target).to(target.dtype))
 
-    def write_gradients(self, tensors: dict[str, Array | None]) -> None:
-        for name, values in tensors.items():
-            if (parameter := self._parameters.get(self.naming.tensors.get(name, ""))) is None:
-                continue
-            own = None if values is None else self.naming.inward(name, values, parameter)
-            parameter.grad = None if own is None else self._adapter.tensor(own)
+    def write_gradients(self, names: list[str], tensors: Tensors) -> None:
+        for name in names:
+            if (own := self._parameters.get(self._pairing.tensors.get(name, ""))) is not None:
+                own.grad = self._inward(name, tensors[name], own) if name in tensors else None
 
     def calibrate(self, inputs: Inputs) -> None:
-        """Set the running statistics to those of `inputs`, so that signals keep their scale."""
         momenta = {
             module: module.momentum
             for module in self.model.modules()
@@ -135,105 +134,127 @@ class Trainer:
         for module, momentum in momenta.items():
             module.momentum = momentum
 
-    def check_input(self, inputs: Inputs) -> dict[str, Any]:
-        """Try a batch. Return the outputs' shapes, and the number of classes if there are any."""
+    def check_input(self, inputs: Inputs) -> tuple[list[list[int]], int | None]:
         outputs = self._checked_forward(inputs)
         samples = next(len(array) for array in arrays_of(inputs) if array.ndim)
-        return {
-            "shapes": [list(output.shape) for output in outputs],
-            "classes": int(outputs[0].shape[1]) if is_scores(outputs[0], samples) else None,
-        }
+        classes = int(outputs[0].shape[1]) if is_scores(outputs[0], samples) else None
+        return [list(output.shape) for output in outputs], classes
 
-    def predict(self, inputs: Inputs) -> Array | list[Array]:
-        """Return the output in evaluation mode."""
+    def infer(self, inputs: Inputs) -> Output:
         return self._report(self._evaluate(inputs))
 
-    def forward(self, inputs: Inputs, training: bool) -> list[Any]:
-        """Return the output's tensors from an eager pass, whose layers can be intercepted."""
-        return self._forward(self.model, inputs, training)
-
-    def differentiate(self, inputs: Inputs, labels: Array | None) -> dict[str, Any]:
-        """Run forward and backward, and return the output and the loss."""
-        outputs, loss = self._backpropagate(inputs, self._labels(labels))
-        return {"output": self._report(outputs), "loss": self._adapter.array(loss).item()}
+    def differentiate(self, batch: TrainingBatch) -> StepOutput:
+        outputs, loss = self._backpropagate(batch)
+        return StepOutput(self._report(outputs), self.array(loss).item())
 
     def update(self, keep: bool) -> None:
-        """Take an optimizer step. With `keep`, the change of each parameter can then be read."""
         self._updates = {n: p.detach().clone() for n, p in self._parameters.items() if keep}
         self._optimizer.step()
         for name, before in self._updates.items():
             self._updates[name] = self._parameters[name].detach() - before
-        self._adapter.synchronize()
+        self.synchronize()
 
-    def phases(self, inputs: Inputs, labels: Array | None) -> Phases:
-        """Return the parts of one training step on a batch that is already on the device."""
+    def stage_training(self, batch: TrainingBatch) -> None:
         self._set_training_mode()
-        batch, targets = self._input(inputs), self._labels(labels)
+        arguments, targets = self._input(batch.inputs), self._labels(batch)
         losses: list[Any] = []
 
         def forward() -> None:
-            losses.append(self._objective(self._outputs(self._runner, batch), targets))
+            losses.append(self._objective(self._outputs(self._callable, arguments), targets))
 
         def optimize() -> None:
             self._optimizer.step()
             self._optimizer.zero_grad(set_to_none=True)
 
-        return {
+        self._phases: Phases = {
             "forward": forward,
             "backward": lambda: losses.pop().backward(),
             "optimizer": optimize,
         }
 
-    def forward_only(self, inputs: Inputs) -> Callable[[], object]:
-        """Return a pass in evaluation mode on a batch that is already on the device."""
+    def stage_inference(self, inputs: Inputs) -> None:
         self.model.eval()
-        batch = self._input(inputs)
+        arguments = self._input(inputs)
 
         def forward() -> None:
-            with self._adapter.lib.no_grad():
-                self._outputs(self._runner, batch)
+            with self.lib.no_grad():
+                self._outputs(self._callable, arguments)
 
-        return forward
+        self._phases = {"forward": forward}
 
-    def distribute(self) -> None:
-        """From now on, average the gradients with the ranks that the adapter has joined."""
-        self._runner = self._adapter.lib.nn.parallel.DistributedDataParallel(self.model)
+    def time_block(self, calls: int) -> Block:
+        return time_block(self._phases, self.synchronize, calls)
 
-    def gradient_digest(self, inputs: Inputs, labels: Array | None) -> int:
-        """Take two backward passes, as timed steps do. Return a checksum of the last gradients."""
+    def list_boundaries(
+        self, inputs: Inputs, training: bool
+    ) -> list[tuple[str, LayerCall, list[list[int]]]]:
+        forward = partial(self._forward, self.model, inputs, training)
+        return replay.list_boundaries(self.lib, self._layers(), forward)
+
+    def replay(self, calls: list[LayerCall], inputs: Inputs, training: bool) -> Stop:
+        forward = partial(self._forward, self.model, inputs, training)
+        self._replay = replay.Replay(self, self._layers(), calls, forward)
+        return self._replay.next_stop()
+
+    def resume(self, stand_ins: Stop | None) -> Stop:
+        self._replay.go_on(stand_ins)
+        return self._replay.next_stop()
+
+    def read_settings(self, layer: str) -> LayerSettings:
+        return layer_settings.read_settings(self._layers()[layer])
+
+    def write_settings(self, layer: str, values: dict[str, Any]) -> None:
+        layer_settings.write_settings(self._layers()[layer], values)
+
+    def distribute(self, batch: TrainingBatch) -> int:
+        """From now on, average the gradients with the ranks that have been joined.
+
+        Return a checksum of this batch's gradients after two passes, as timed steps take them.
+        """
+        self._callable = self.lib.nn.parallel.DistributedDataParallel(self.model)
         for _ in range(2):
-            self._backpropagate(inputs, self._labels(labels))
+            self._backpropagate(batch)
         gradients = (p.grad for p in self._parameters.values() if p.grad is not None)
-        return sum(zlib.crc32(self._adapter.array(gradient).tobytes()) for gradient in gradients)
+        return sum(zlib.crc32(self.array(gradient).tobytes()) for gradient in gradients)
 
-    def compile_step(self, inputs: Inputs, labels: Array | None) -> float | None:
-        """Compile a training step and return the seconds that took, in a mode that compiles."""
-        return None
+    def _first_run_extra_s(self, run: Callable[[], object]) -> float:
+        """Return how much longer the first of two runs takes."""
+        first, second = (time_block({"run": run}, self.synchronize, 1).total_s for _ in range(2))
+        return max(0.0, first - second)
 
-    def caveats(self) -> list[str]:
-        """Return what this mode has left out of the steps so far."""
-        return []
+    def _layers(self) -> dict[str, Any]:
+        modules = dict(self.model.named_modules())
+        return {name: modules[own] for name, own in self._pairing.layers.items()}
+
+    def _outward(self, name: str, tensor: Any) -> Array:
+        if name in self._pairing.transposed:
+            return self.array(tensor).T
+        return self.array(tensor).reshape(self._pairing.shapes.get(name, tuple(tensor.shape)))
+
+    def _inward(self, name: str, values: Array, like: Any) -> Any:
+        is_transposed = name in self._pairing.transposed
+        return self.tensor(values.T.copy() if is_transposed else values.reshape(tuple(like.shape)))
 
     def _unkept(self) -> list[str]:
         """Return the buffers that this mode is known not to update."""
         return []
 
     def _evaluate(self, inputs: Inputs) -> list[Any]:
-        return self._forward(self._runner, inputs, training=False)
+        return self._forward(self._callable, inputs, training=False)
 
-    def _forward(self, runner: Any, inputs: Inputs, training: bool) -> list[Any]:
+    def _forward(self, model: Any, inputs: Inputs, training: bool) -> list[Any]:
         """In training, gradients are cleared and then tracked."""
         if training:
             self._set_training_mode()
             self._optimizer.zero_grad(set_to_none=True)
-            return self._outputs(runner, self._input(inputs))
+            return self._outputs(model, self._input(inputs))
         self.model.eval()
-        with self._adapter.lib.no_grad():
-            return self._outputs(runner, self._input(inputs))
+        with self.lib.no_grad():
+            return self._outputs(model, self._input(inputs))
 
-    def _backpropagate(self, inputs: Inputs, targets: Any) -> tuple[list[Any], Any]:
-        outputs = self._forward(self._runner, inputs, training=True)
-        loss = self._objective(outputs, targets)
+    def _backpropagate(self, batch: TrainingBatch) -> tuple[list[Any], Any]:
+        outputs = self._forward(self._callable, batch.inputs, training=True)
+        loss = self._objective(outputs, self._labels(batch))
         if loss.requires_grad:  # else the host finds that no gradient exists
             loss.backward()
         return outputs, loss
@@ -241,7 +262,7 @@ class Trainer:
     def _set_training_mode(self) -> None:
         # Equal seeds give the frameworks different random numbers, so nothing random may run.
         # Dropout and stochastic depth, as layers or as calls, all obey their module's flag.
-        nn = self._adapter.lib.nn
+        nn = self.lib.nn
         self.model.train()
         for module in self.model.modules():
             if isinstance(module, (nn.RNN, nn.LSTM, nn.GRU)):
@@ -256,25 +277,25 @@ class Trainer:
         return found
 
     def _input(self, inputs: Inputs) -> Arguments:
-        return as_arguments(self.model, self._adapter.inputs(inputs, self._dtype))
+        return as_arguments(self.model, self.inputs(inputs, self._dtype))
 
-    def _labels(self, labels: Array | None) -> Any:
-        return None if labels is None else self._adapter.tensor(labels)
+    def _labels(self, batch: TrainingBatch) -> Any:
+        return None if batch.labels is None else self.tensor(batch.labels)
 
     def _outputs(self, model: Any, batch: Arguments) -> list[Any]:
-        return tensors_in(self._adapter.lib, model(*batch[0], **batch[1]))[: self._max_outputs]
+        return tensors_in(self.lib, model(*batch[0], **batch[1]))[: self._max_outputs]
 
-    def _report(self, outputs: list[Any]) -> Array | list[Array]:
-        arrays = [self._adapter.array(output) for output in outputs]
+    def _report(self, outputs: list[Any]) -> Output:
+        arrays = [self.array(output) for output in outputs]
         return arrays[0] if len(arrays) == 1 else arrays
 
     def _checked_forward(self, inputs: Inputs) -> list[Any]:
         self._set_training_mode()
-        with blame_user(*input_failure(inputs)), self._adapter.lib.no_grad():
+        with blame_user(*input_failure(inputs)), self.lib.no_grad():
             outputs = self._outputs(self.model, self._input(inputs))
-            self._adapter.synchronize()
+            self.synchronize()
         if not any(output.is_floating_point() and output.numel() for output in outputs):
-            raise Mistake(
+            raise InputError(
                 "The model returns no float tensor, so there is nothing to train. Tensors are "
                 "found alone or in tuples, lists, dicts and dataclasses."
             )

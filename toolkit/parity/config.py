@@ -1,0 +1,35 @@
+"""The options that name two models, for the recipes that compare or time a pair."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..backends.config import Options, SidesConfig, checked_pythons
+from ..backends.registry import BACKENDS, ROLES
+from ..core.errors import InputError
+from ..core.files import Locate
+from .name_map import NameMap
+from .zoo import ModelSource, resolve_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairConfig(SidesConfig):
+    model: ModelSource
+    candidate_model: ModelSource
+
+    @property
+    def models(self) -> tuple[ModelSource, ModelSource]:
+        return self.model, self.candidate_model
+
+
+def settle_pair(options: Options, locate: Locate, names: NameMap | None) -> dict[str, Any]:
+    """Return the fields that name files: both models, and the interpreters that were given."""
+    if unknown := [role for role in ROLES if options[role] not in BACKENDS]:
+        raise InputError(f"The {unknown[0]} must be one of: {', '.join(BACKENDS)}.")
+    model, other = options["model"], options["candidate_model"]
+    texts = model, model if other.strip().lower() == "same" else other
+    ours, theirs = (
+        resolve_model(text, locate, BACKENDS[options[role]].framework)
+        for text, role in zip(texts, ROLES, strict=True)
+    )
+    models = {"model": ours, "candidate_model": replace(theirs, names=names)}
+    return models | checked_pythons(options, locate)

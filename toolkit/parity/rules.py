@@ -1,0 +1,60 @@
+"""How close is close enough, in each dtype. A rule is a value that the procedure is given."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.arrays import Array
+from .tensors import Gap
+from .verdict import TOLERANCE, Check, RuleName, summarise
+
+
+@dataclass(frozen=True)
+class Rule:
+    """With `headroom`, a tolerance widens to so many times the reference's own rounding noise."""
+
+    dtype: RuleName
+    jitter: float  # the relative change by which that noise is measured
+    headroom: float | None
+    tolerance: float
+    gradient_tolerance: float
+    update_tolerance: float
+    layer_tolerances: dict[str, float]  # by phase
+
+    def within(self, noise: float, quantity: str, step: int, gaps: dict[str, Gap]) -> Check:
+        floor = self.gradient_tolerance if quantity == "gradients" else self.tolerance
+        tolerance = max((self.headroom or 0) * noise, floor)
+        return replace(summarise(quantity, step, gaps, tolerance), rounding_noise=noise)
+
+    def jittered(self, values: Array, rng: np.random.Generator) -> Array:
+        if values.dtype.kind != "f":
+            return values
+        return np.asarray(
+            values * (1 + self.jitter * rng.standard_normal(values.shape)), self.dtype
+        )
+
+
+FLOAT64 = Rule(
+    "float64",
+    jitter=1e-12,  # far above rounding, and too small to change the sign of a ReLU's input
+    headroom=None,
+    tolerance=TOLERANCE,
+    gradient_tolerance=TOLERANCE,
+    update_tolerance=TOLERANCE,
+    # Tighter than the model's, because later layers magnify a layer's error. Buffers are not
+    # magnified, and OneFlow updates them with a float32 factor.
+    layer_tolerances={"forward": 1e-6, "backward": 1e-6, "buffers": TOLERANCE},
+)
+FLOAT32 = Rule(
+    "float32",
+    jitter=2.0**-23,  # one step between neighbouring float32 numbers
+    headroom=30,  # sound kernels that sum in another order differ by several times the noise
+    tolerance=1e-4,
+    # One value near zero that changes sign flips ReLU's gradient, and moves ResNet-18's by 6%. It
+    # comes by chance, so the noise may not show it. The layers' gradients are the sharp test.
+    gradient_tolerance=0.5,
+    update_tolerance=1e-2,  # an update is the difference of two weights a thousand times larger
+    # A gradient is a sum over the whole batch, whose terms largely cancel.
+    layer_tolerances={"forward": 1e-4, "backward": 1e-3, "buffers": 1e-4},
+)
+RULES = {rule.dtype: rule for rule in (FLOAT64, FLOAT32)}
