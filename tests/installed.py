@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+from in_process import samerun
 from manual import NOT_RUN, commands, made_small, write_files
 from support import BIN, ROOT, Stored, finish, git, patched_python, start, with_store
 
@@ -55,8 +56,11 @@ class Installed:
         runs = Stored(self.folder).parents()
         return [run for run in runs if run.data.tags["samerun.recipe"] == recipe][-1]
 
-    def follow(self, page):
-        """Run the page's commands in order. Return each with how it ended."""
+    def follow(self, page, quickly=()):
+        """Run the page's commands in order, and return each with how it ended.
+
+        The subcommands in `quickly` run in this process, and so not from the wheel.
+        """
         ended = {}
         for command in (c for c in commands(page) if not NOT_RUN.match(c)):
             words = made_small(command)
@@ -67,7 +71,8 @@ class Installed:
                     ).info.run_id
                 elif word in ("GIT_URL", "."):
                     words[at] = GIT_URL if word == "GIT_URL" else self.source
-            ended[command] = self.run(*words)
+            is_quick = words[0] == "samerun" and words[1] in quickly
+            ended[command] = samerun(self.folder, *words[1:]) if is_quick else self.run(*words)
         return ended
 
 

@@ -59,12 +59,8 @@ def made_small(command):
         return words + [f"--{item}" for item in items]
     given = [f"-P{item}" for item in items if item.partition("=")[0] + "=" not in command]
     if words[0] == "make":
-        return [
-            *words,
-            "-C",
-            str(ROOT),
-            f"ARGS=-Pmodel={TINY}:clean -Pinput_shape=3,8,8 {' '.join(given[:2])}",
-        ]
+        small = "-Pinput_shape=3,8,8 -Psteps=1 -Ptime_budget=0 -Preference=oneflow"
+        return [*words, "-C", str(ROOT), f"ARGS=-Pmodel={TINY}:clean {small}"]
     return [*words, *given, "--env-manager", "local"]
 
 

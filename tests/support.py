@@ -1,21 +1,24 @@
 """Helpers that several test files use."""
 
+import base64
 import json
 import os
+import signal
 import socket
 import sqlite3
 import subprocess
 import sys
 import sysconfig
 import venv
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 
 import psutil
 import pytest
+import requests
 
-from toolkit.backends.process import WorkerSpec
+from toolkit.backends.proxy import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.core.files import scratch
 from toolkit.parity.zoo import ModelSource
@@ -41,8 +44,13 @@ def own(function):
     return ModelSource(function, TINY.with_name("own.py"))
 
 
-def spec(backend, folder, role="candidate", timeout_s=120):
-    return WorkerSpec(role, BACKENDS[backend], 1, timeout_s, folder / f"{role}.log")
+def spec(backend, role="candidate", timeout_s=120):
+    return WorkerSpec(role, BACKENDS[backend], 1, timeout_s)
+
+
+def released_keys(name):
+    """Return the keys of a released format, of which none may ever go."""
+    return set((ROOT / "tests" / "released" / "keys" / f"{name}-v1.txt").read_text().split())
 
 
 def outside_data(name):
@@ -110,7 +118,7 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
-def samerun(folder, *arguments, **variables):
+def spawned(folder, *arguments, **variables):
     return finish(start(folder, "samerun", *arguments, **variables))
 
 
@@ -143,6 +151,33 @@ def patched_python(folder, code):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+@contextmanager
+def served_champion(project, scratch):
+    """Serve a project's CRNN where samerun is not installed. Yield a function that posts images."""
+    python, port = patched_python(scratch / "env", "") / "bin" / "python", free_port()
+    assert subprocess.run([python, "-c", "import toolkit"], cwd=scratch, stderr=-1).returncode
+    (python.parent / "uvicorn").write_text(f'#!/bin/sh\nexec "{python}" -m uvicorn "$@"\n')
+    (python.parent / "uvicorn").chmod(0o755)
+
+    def post(*contents):
+        rows = [{"image": base64.b64encode(content).decode()} for content in contents]
+        url = f"http://127.0.0.1:{port}/invocations"
+        return requests.post(url, json={"dataframe_records": rows}, timeout=60)
+
+    command = "-m mlflow models serve -m models:/crnn@champion --env-manager local --host 127.0.0.1"
+    variables = {
+        "PATH": f"{python.parent}:/usr/bin:/bin",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{project}/mlflow.db",
+    }
+    server = start(scratch, python, *command.split(), "--port", port, **variables)
+    try:
+        read_until(server.stderr, "Uvicorn running")
+        yield post
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        finish(server)
 
 
 def read_until(stream, text):

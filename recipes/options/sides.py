@@ -10,8 +10,15 @@ from toolkit.backends.registry import BACKENDS
 from toolkit.core import defaults
 
 
+class _Backends(click.Choice[str]):
+    """Those that are in the registry when the command is parsed."""
+
+    def __init__(self) -> None:
+        self.choices, self.case_sensitive = BACKENDS.keys(), True  # type: ignore[assignment]
+
+
 def side_options(command: F) -> F:
-    backend = partial(setting, type=click.Choice(list(BACKENDS)))
+    backend = partial(setting, type=_Backends())
     python = partial(setting, type=OrAuto(click.STRING), metavar="PYTHON|auto", default="auto")
     options = [
         backend("--reference", default=defaults.REFERENCE, help="The side that is trusted."),

@@ -5,8 +5,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import spec
 
 from toolkit.backends import oneflow_env
+from toolkit.backends.pool import Pool
+from toolkit.backends.registry import BACKENDS
 from toolkit.core.errors import SamerunError
 from toolkit.runs import health
 
@@ -22,7 +25,7 @@ def pins(tmp_path, monkeypatch):
 def test_builders_started_together_build_once(pins, caplog):
     caplog.set_level("INFO", "toolkit")
     with ThreadPoolExecutor(3) as pool:
-        (python,) = set(pool.map(lambda _: oneflow_env.ensure_python(), range(3)))
+        (python,) = set(pool.map(lambda _: BACKENDS["oneflow"].python(), range(3)))
     probe = "import six, sys; print(six.__version__, *sys.version_info[:2])"
     assert subprocess.check_output([python, "-c", probe], text=True) == "1.17.0 3 10\n"
     assert caplog.text.count("Building the OneFlow environment") == 1
@@ -31,36 +34,39 @@ def test_builders_started_together_build_once(pins, caplog):
 def test_a_failed_build_leaves_nothing_behind(pins):
     pins.write_text("six==0.0.0.1\n")
     with pytest.raises(SamerunError, match=r"could not install.*UV_DEFAULT_INDEX"):
-        oneflow_env.ensure_python()
-    assert not [path for path in oneflow_env.folder().parent.iterdir() if path.is_dir()]
+        BACKENDS["oneflow"].python()
+    assert not [path for path in oneflow_env.environment().folder.parent.iterdir() if path.is_dir()]
 
 
 def test_new_pins_get_a_new_folder_and_new_comments_do_not(pins):
-    first = oneflow_env.folder()
+    first = oneflow_env.environment().folder
     pins.write_text("# why\nsix==1.17.0\n")
-    assert oneflow_env.folder() == first
+    assert oneflow_env.environment().folder == first
     pins.write_text("six==1.16.0\n")
-    assert oneflow_env.folder() != first
+    assert oneflow_env.environment().folder != first
 
 
 def test_a_cache_that_cannot_be_written_is_named(pins, monkeypatch):
     monkeypatch.setenv("SAMERUN_CACHE_DIR", str(pins / "below a file"))
     with pytest.raises(SamerunError, match="Set SAMERUN_CACHE_DIR"):
-        oneflow_env.ensure_python()
+        BACKENDS["oneflow"].python()
 
 
 def test_on_arm_the_message_names_what_works(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     with pytest.raises(SamerunError, match=r"aarch64.*--candidate torch"):
-        oneflow_env.ensure_python()
+        BACKENDS["oneflow"].python()
 
 
 def test_doctor_tells_unbuilt_from_broken(pins, tmp_path):
     def finding():
-        return next(found for found in health.examine(tmp_path) if found.subject == "oneflow")
+        return health._oneflow(Pool(tmp_path), spec("oneflow"))
 
     unbuilt = finding()
     assert (unbuilt.state, "doctor --build" in unbuilt.remedy) == ("absent", True)
-    oneflow_env.ensure_python()  # an environment with no OneFlow in it
+    BACKENDS["oneflow"].python()  # an environment with no OneFlow in it
     broken = finding()
-    assert (broken.state, f"Delete {oneflow_env.folder()}" in broken.remedy) == ("broken", True)
+    assert (broken.state, f"Delete {oneflow_env.environment().folder}" in broken.remedy) == (
+        "broken",
+        True,
+    )

@@ -5,6 +5,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from in_process import samerun
 from safetensors import safe_open
 from support import (
     ROOT,
@@ -14,14 +15,14 @@ from support import (
     flags,
     key_paths,
     parameters,
-    samerun,
+    released_keys,
     start,
     strict_json,
     tiny_options,
     with_store,
 )
 
-OPTIONS = tiny_options("sleeps_20_ms", time_budget=2, model="my <b>模型.py:clean")
+OPTIONS = tiny_options("sleeps_20_ms", time_budget=0.5, model="my <b>模型.py:clean")
 
 
 @pytest.fixture(scope="module")
@@ -103,16 +104,21 @@ def test_the_report_is_self_contained_and_a_files_name_stays_text(clean):
     assert "<b>" not in page + clean.run.data.tags["mlflow.note.content"]
 
 
-def test_mlflow_run_from_another_folder_lines_up_and_repeats_the_numbers(clean):
-    command = ["run", ROOT, "-e", "compare", "--env-manager", "local", *parameters(OPTIONS)]
-    done = finish(start(clean.folder, "mlflow", *command))
-    assert done.returncode == 0, done.stderr
-    direct, launched = clean.store.parents()
-    assert launched.info.status == "FINISHED"
-    assert launched.data.params == direct.data.params
-    assert launched.info.run_name == direct.info.run_name
-    assert clean.store.result(launched)["parity"] == clean.result["parity"]
-    assert len(clean.store.children(launched)) == 2
+def test_mlflow_run_from_another_folder_lines_up_and_a_failed_check_still_finishes(tmp_path):
+    (tmp_path / "few.yaml").write_text("seed: 7")
+    shutil.copy(TINY, tmp_path / "my 模型.py")
+    options = tiny_options("blind", model="my 模型.py:blind", config="few.yaml")
+    assert samerun(with_store(tmp_path), "compare", *flags(options)).returncode == 0
+    command = ["run", ROOT, "-e", "compare", "--env-manager", "local", "--run-name", "my-run-1"]
+    done = finish(start(tmp_path, "mlflow", *command, *parameters(options), "-Pcheck=true"))
+    assert (done.returncode, "--check failed" in done.stderr) == (1, True), done.stderr
+    store = Stored(tmp_path)
+    direct, launched = store.parents()
+    assert (launched.info.status, launched.info.run_name) == ("FINISHED", "my-run-1")
+    passed_on = {"check": "true", "config": "few.yaml", "seed": "0", "resolved.seed": "7"}
+    assert launched.data.params == direct.data.params | passed_on
+    assert store.result(launched)["parity"] == store.result(direct)["parity"]
+    assert len(store.children(launched)) == 2
 
 
 def test_a_wrong_eps_is_a_finished_mismatch_that_fails_the_check(tmp_path):
@@ -129,18 +135,7 @@ def test_a_wrong_eps_is_a_finished_mismatch_that_fails_the_check(tmp_path):
     assert (run.data.tags["parity.faulty_layers"], result["speed"]["verdict"]) == ("norm", "void")
     assert "speed/ratio" not in run.data.metrics
     # This run fills every part of the result. A released key may never go.
-    assert set((ROOT / "tests/formats/compare-v1.txt").read_text().split()) <= key_paths(result)
-
-
-def test_a_failed_check_under_mlflow_run_is_still_a_finished_run(tmp_path):
-    (tmp_path / "few.yaml").write_text("seed: 7")
-    options = tiny_options("wrong_eps", check="true", config="few.yaml")
-    command = ["run", ROOT, "-e", "compare", "--env-manager", "local", "--run-name", "my-run-1"]
-    done = finish(start(with_store(tmp_path), "mlflow", *command, *parameters(options)))
-    assert (done.returncode, "--check failed" in done.stderr) == (1, True)
-    (run,) = Stored(tmp_path).parents()
-    assert (run.info.status, run.info.run_name) == ("FINISHED", "my-run-1")
-    assert (run.data.params["seed"], run.data.params["resolved.seed"]) == ("0", "7")
+    assert released_keys("compare") <= key_paths(result)
 
 
 def test_without_check_a_mismatch_exits_0_and_nan_is_still_strict_json(tmp_path):
@@ -149,12 +144,3 @@ def test_without_check_a_mismatch_exits_0_and_nan_is_still_strict_json(tmp_path)
     assert (done.returncode, parity["verdict"]) == (0, "mismatch")
     assert parity["steps"][0]["candidate_loss"] is None
     assert "NaN" in parity["faults"][0]["cause"]
-
-
-def test_four_first_runs_on_a_new_store_all_succeed(tmp_path):
-    arguments = [*flags(tiny_options(steps=1)), "--experiment", "new"]
-    started = [start(tmp_path, "samerun", "compare", *arguments) for _ in range(4)]
-    finished = list(map(finish, started))
-    assert [done.returncode for done in finished] == [0] * 4, [done.stderr for done in finished]
-    runs = Stored(tmp_path).parents()
-    assert [(run.info.status, run.info.experiment_id) for run in runs] == [("FINISHED", "1")] * 4

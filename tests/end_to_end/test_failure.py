@@ -5,6 +5,7 @@ import signal
 
 import psutil
 import pytest
+from in_process import samerun
 from support import (
     ROOT,
     Stored,
@@ -12,7 +13,6 @@ from support import (
     flags,
     parameters,
     read_until,
-    samerun,
     start,
     survivors,
     tiny_options,
@@ -21,7 +21,7 @@ from support import (
 
 from toolkit.core.interrupts import Interrupted, interruptible, shielded
 
-LONG = tiny_options(time_budget=3000)
+LONG = tiny_options(time_budget=3000, reference="oneflow")  # which starts sooner than PyTorch
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,20 @@
 import os
 import signal
 import subprocess
+import tempfile
 from contextlib import closing, suppress
 from sqlite3 import connect
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
+from in_process import samerun
 from manual import SMALL, write_files
 from support import (
     BIN,
     Stored,
     finish,
-    samerun,
     start,
     strict_json,
     survivors,
@@ -76,10 +78,10 @@ def place(tmp_path, recipe):
 
 
 def at_work(place, process):
-    """Wait until a run has a worker, and return all of the command's processes."""
+    """Wait until a run is open and has a worker, and return all of the command's processes."""
     while process.poll() is None:
         family = psutil.Process(process.pid).children(recursive=True)
-        if list(place.scratch.glob("samerun-*/logs/*")) and family:
+        if list(place.scratch.glob("samerun-*/source.zip")) and family:
             return family
         with suppress(subprocess.TimeoutExpired):
             process.wait(0.05)
@@ -123,7 +125,8 @@ def test_after_sigkill_doctor_closes_the_run_and_clears_its_scratch(place):
     assert not survivors(family)
     run = place.runs()[0].info
     assert run.status == "RUNNING"
-    doctor = samerun(place.folder, "doctor", TMPDIR=str(place.scratch))
+    with mock.patch.object(tempfile, "tempdir", str(place.scratch)):
+        doctor = samerun(place.folder, "doctor")
     assert f"closed as KILLED, because their process is gone: {run.run_id}" in doctor.stdout
     assert {run.info.status for run in place.runs()} == {"KILLED"}
     assert not list(place.scratch.glob("samerun-*"))
@@ -194,7 +197,7 @@ def test_a_read_only_folder_is_named_before_the_work(place, locked):
     assert_sound(place)
 
 
-@for_each_recipe(quick=None)  # tests/test_compare.py starts four
+@for_each_recipe(quick=None)  # test_manual.py starts four
 def test_two_runs_at_once_both_finish(place):
     ended = list(map(finish, [place.start(), place.start()]))
     assert [done.returncode for done in ended] == [0, 0], ended

@@ -1,27 +1,15 @@
-"""The manual says what is so. tests/test_product.py runs the README."""
+"""The manual says what is so. test_product.py runs the README."""
 
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 
 import click
 import pytest
 from installed import Installed, faults_of
 from manual import PAGES, blocks, commands
-from support import ROOT, flags, samerun, strict_json, tiny_options, with_store
+from support import ROOT, Stored, finish, start, strict_json
 
 from recipes.cli import main
-
-THIRD_ADAPTER = """
-class Third(Adapter):
-    module, zoo_module = "torch", "torchvision"
-    def synchronize(self): pass
-    def numerics(self): return {}
-    def kernel_s(self, call): return None
-ADAPTERS["third"] = Third
-"""
 
 
 def options_of(command):
@@ -51,31 +39,16 @@ def test_the_readme_lists_every_page():
     assert all(f"({page})" in (ROOT / "README.md").read_text() for page in PAGES[1:])
 
 
-def test_the_example_of_a_new_recipe_works(tmp_path):
+def test_the_example_of_a_new_recipe_works_four_times_at_once_on_a_new_store(tmp_path):
     listed = "\nfrom recipes.cli import main\nmain.add_command(count_lines)\nmain()"
-    (tmp_path / "new.py").write_text(blocks("docs/architecture.md", "python")[0] + listed)
+    (tmp_path / "new.py").write_text(blocks("docs/architecture.md", "python")[-1] + listed)
     (tmp_path / "README.md").write_text("a\nb\n")
-    command = [sys.executable, "new.py", "count-lines", "--json", "--check"]
-    result = strict_json(subprocess.check_output(command, cwd=with_store(tmp_path)))
-    assert (result["status"], result["lines"]) == ("FINISHED", 2)
+    words = ["new.py", "count-lines", "--json", "--check", "--experiment", "new"]
+    for done in list(map(finish, [start(tmp_path, "python", *words) for _ in range(4)])):
+        assert (done.returncode, strict_json(done.stdout)["lines"]) == (0, 2), done.stderr
+    runs = Stored(tmp_path).parents()
+    assert [(run.info.status, run.info.experiment_id) for run in runs] == [("FINISHED", "1")] * 4
     assert "Lines      2" in next(tmp_path.rglob("report.html")).read_text()
-
-
-@pytest.mark.thorough
-def test_a_new_backend_is_an_adapter_and_a_line(tmp_path):
-    for package in ("recipes", "toolkit"):
-        shutil.copytree(ROOT / package, tmp_path / package)
-    with (tmp_path / "toolkit/backends/worker/adapters.py").open("a") as file:
-        file.write(THIRD_ADAPTER)
-    with (tmp_path / "toolkit/backends/registry.py").open("a") as file:
-        file.write('BACKENDS["third"] = Backend("third", "third", _TORCH.python, counters=())')
-    options = flags(tiny_options("wrong_eps"))
-    words = ["compare", *options, "--candidate=third", "--json"]
-    done = samerun(with_store(tmp_path), *words, PYTHONPATH=str(tmp_path))
-    assert done.returncode == 0, done.stderr
-    result = strict_json(done.stdout)
-    assert result["sides"]["candidate"]["backend"] == "third"
-    assert [fault["layer"] for fault in result["parity"]["faults"]] == ["norm"]
 
 
 @pytest.fixture(scope="module")

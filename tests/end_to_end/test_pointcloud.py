@@ -11,17 +11,14 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from in_process import entry_point, samerun
 from safetensors.torch import load_file
 from support import (
     PTV3,
-    ROOT,
     Stored,
-    finish,
     key_paths,
-    parameters,
     ptv3_model,
-    samerun,
-    start,
+    released_keys,
     strict_json,
     with_store,
 )
@@ -38,7 +35,7 @@ state = {"module." + k: v for k, v in safetensors.torch.load_file(sys.argv[1]).i
 scheduler = {"anneal_func": Scheduler().anneal}
 torch.save({"state_dict": state, "scheduler": scheduler, "best": numpy.float64(0.7)}, sys.argv[2])
 """
-PINNED = set((ROOT / "tests/formats/pointcloud-v1.txt").read_text().split())
+PINNED = released_keys("pointcloud")
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +89,7 @@ def test_it_reproduces_without_its_config_files(golden):
     assert (done.returncode, strict_json(done.stdout)["verdict"]) == (0, "identical"), done.stderr
 
 
-def test_mlflow_run_measures_a_binary_checkpoint_on_the_validation_set_at_two_sizes(golden):
+def test_the_entry_point_measures_a_binary_checkpoint_on_the_validation_set_at_two_sizes(golden):
     folder, scan = golden.folder, generate_room(900, 0.02, 0)
     (folder / "data" / "val").mkdir(parents=True)
     torch.save(scan.arrays, folder / "data" / "val" / "scene0.pth")
@@ -103,8 +100,7 @@ def test_mlflow_run_measures_a_binary_checkpoint_on_the_validation_set_at_two_si
     (folder / "b.py").write_text(f"model = {ptv3_model()!r}\ndata = dict(val=dict(data_root='x'))")
     options = {"config_file": "b.py", "options": "data.val.data_root=data weight=binary.pth"}
     options |= {"num_points": "600,200", "runs": 3, "threads": 1, "save_input": "in.npz"}
-    arguments = ["run", ROOT, "-e", "pointcloud", "--env-manager", "local", *parameters(options)]
-    done = finish(start(folder, "mlflow", *arguments))
+    done = entry_point(folder, "pointcloud", options)
     assert done.returncode == 0, done.stderr
     store = Stored(folder)
     result = store.result(store.parents()[-1])

@@ -27,7 +27,7 @@ _QUIET = "gpu quic background-networking component-update sync"
 @pytest.fixture(scope="module")
 def user(tmp_path_factory):
     user = Installed(tmp_path_factory.mktemp("product"))
-    user.ended = user.follow("README.md")
+    user.ended = user.follow("README.md", quickly={*REPORTS, "doctor", "ocr"} - {"flops"})
     return user
 
 
@@ -37,6 +37,7 @@ def test_every_command_of_the_readme_runs(user):
     assert {run.info.status for run in store.runs()} == {"FINISHED"}
     assert store.result(user.last_run("reproduce"))["verdict"] == "identical"
     from_git = user.last_run("compare")
+    assert from_git.info.run_name == "resnet18: torch vs oneflow"
     assert from_git.data.tags["mlflow.source.name"] == GIT_URL
     assert store.result(from_git)["sides"]["candidate"]["backend"] == "oneflow"
     provenance = store.artifact(user.last_run("flops"), "provenance.json").read_text()
@@ -45,7 +46,7 @@ def test_every_command_of_the_readme_runs(user):
 
 def test_the_wheel_has_every_file_of_the_packages_and_of_the_image(user):
     listing = (
-        "from toolkit.rerun.containers import build_context\n"
+        "from toolkit.runs.rerun.containers import build_context\n"
         "with build_context() as folder: print(*(p.relative_to(folder) for p in folder.rglob('*')))"
     )
     shipped = set(user.run("python", "-c", listing).stdout.split())

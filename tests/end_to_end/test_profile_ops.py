@@ -5,7 +5,8 @@ import math
 from types import SimpleNamespace
 
 import pytest
-from support import ROOT, Stored, finish, key_paths, samerun, start, strict_json, with_store
+from in_process import entry_point, samerun
+from support import Stored, key_paths, released_keys, strict_json, with_store
 
 SPEC = """\
 - op: matmul
@@ -18,9 +19,8 @@ SPEC = """\
 def first(tmp_path_factory):
     folder = with_store(tmp_path_factory.mktemp("ops"))
     (folder / "my ops.yaml").write_text(SPEC)
-    given = ["-Pops=mish,Adamax", "-Pspec=my ops.yaml", "-Ptime_budget=1", "-Pthreads=1"]
-    command = ["run", ROOT, "-e", "profile-ops", "--env-manager", "local", *given, "-Pcheck=true"]
-    done = finish(start(folder, "mlflow", *command))
+    given = {"ops": "mish,Adamax", "spec": "my ops.yaml", "time_budget": 1, "threads": 1}
+    done = entry_point(folder, "profile-ops", {**given, "check": "true"})
     assert "--check failed" in done.stderr, done.stderr
     store = Stored(folder)
     (run,) = store.parents()
@@ -28,9 +28,7 @@ def first(tmp_path_factory):
 
 
 def test_the_result_has_the_released_keys_and_each_parity(first):
-    assert set((ROOT / "tests/formats/profile-ops-v1.txt").read_text().split()) <= key_paths(
-        first.result
-    )
+    assert released_keys("profile-ops") <= key_paths(first.result)
     parities = {(case["op"], case["case"]): case["parity"] for case in first.result["cases"]}
     assert (parities["mish", "realistic"], parities["mish", "large"]) == ("match", "mismatch")
     assert parities["Adamax", "tiny"] == "unsupported"

@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import zipfile
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -13,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+from in_process import entry_point, samerun
 from support import (
     ROOT,
     TINY,
@@ -23,10 +22,11 @@ from support import (
     git,
     key_paths,
     read_until,
-    samerun,
+    released_keys,
     start,
     strict_json,
     survivors,
+    with_store,
 )
 
 from toolkit.tracking.store import Store
@@ -70,18 +70,17 @@ def first(tmp_path_factory):
 
 def test_provenance_has_the_released_keys_and_each_workers_packages(first):
     provenance = strict_json(first.store.artifact(first.run, "provenance.json").read_text())
-    released = (ROOT / "tests/formats/provenance-v1.txt").read_text().split()
-    assert set(released) <= key_paths(provenance)
+    released = released_keys("provenance")
+    assert released <= key_paths(provenance)
     assert provenance["workers"]["candidate"]["packages"]["numpy"].startswith("1.")
     assert provenance["packages"]["numpy"] == np.__version__
     assert provenance["source"]["git"]["project"]["remote"] == "https://REDACTED@example.org/a.git"
 
 
-def test_a_deleted_model_file_reproduces_identically_through_mlflow_run(first):
+def test_a_deleted_model_file_reproduces_identically_through_the_entry_point(first):
     (first.folder / "my net.py").unlink()
     before = sorted(first.folder.iterdir())
-    command = ["run", ROOT, "-e", "reproduce", "--env-manager", "local", f"-Prun_id={first.id}"]
-    done = finish(start(first.folder, "mlflow", *command, "-Pcheck=true"))
+    done = entry_point(first.folder, "reproduce", {"run_id": first.id, "check": "true"})
     assert done.returncode == 0, done.stderr
     assert sorted(first.folder.iterdir()) == before
     result = first.store.result(first.store.parents()[-1])
@@ -98,12 +97,15 @@ def test_a_deleted_model_file_reproduces_identically_through_mlflow_run(first):
     assert (missing.returncode, "needs my net.py" in missing.stderr) == (2, True)
 
 
-def test_current_code_diverges_and_the_line_input_threads_and_package_are_named(first, tmp_path):
+def test_current_code_diverges_and_the_line_input_threads_and_package_are_named(
+    first, tmp_path, monkeypatch
+):
     (first.folder / "my net.py").write_text(MODEL.replace("1e-5", "1e-2"))
     np.save(first.folder / "x.npy", np.load(first.folder / "x.npy")[::-1])
     (tmp_path / "six-9.9.dist-info").mkdir()  # an upgrade, as far as any installer can tell
     arguments = [first.id, "--current-code", "--threads=2", "--json"]
-    done = samerun(first.folder, "reproduce", *arguments, PYTHONPATH=str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    done = samerun(first.folder, "reproduce", *arguments)
     assert done.returncode == 1, done.stderr
     result = strict_json(done.stdout)
     earliest = result["differences"][0]
@@ -119,7 +121,7 @@ def test_current_code_diverges_and_the_line_input_threads_and_package_are_named(
         ["six"],
         [],
     ]
-    assert set((ROOT / "tests/formats/reproduce-v1.txt").read_text().split()) <= key_paths(result)
+    assert released_keys("reproduce") <= key_paths(result)
     run = first.store.client.get_run(result["run_id"])
     assert (run.info.status, run.data.tags["reproduce.verdict"]) == ("FINISHED", "diverged")
     assert "+    return Net(eps=1e-2)" in first.store.artifact(run, "report.html").read_text()
@@ -186,14 +188,14 @@ def server(folder, port):
 def test_a_run_outlives_its_server_and_is_reproduced_from_another_clone(tmp_path):
     served, ours, theirs, code = (tmp_path / name for name in ("served", "a", "b", "code"))
     served.mkdir()
-    subprocess.run([sys.executable, "-m", "toolkit.tracking"], cwd=served, check=True)
+    with_store(served)
     project(ours)
     git(tmp_path, "clone a b")
     shutil.copy(ours / "x.npy", theirs)
     # The first user's samerun has an edit of its own, which only its snapshot can bring along.
-    for package in ("recipes", "toolkit"):
+    for package in ("recipes", "samerun", "toolkit"):
         shutil.copytree(ROOT / package, code / package)
-    config = code / "toolkit/compare/config.py"
+    config = code / "toolkit/parity/pair.py"
     config.write_text(config.read_text().replace("LEARNING_RATE = 1e-3", "LEARNING_RATE = 1e-2"))
     port = free_port()
     remote = {
@@ -202,11 +204,11 @@ def test_a_run_outlives_its_server_and_is_reproduced_from_another_clone(tmp_path
     }
 
     with server(served, port) as kill:
-        options = flags({**OPTIONS, "candidate": "torch", "experiment": "team"})
+        options = flags({**OPTIONS, "reference": "oneflow", "experiment": "team"})
         process = start(
             ours, "samerun", "compare", *options, "--json", PYTHONPATH=str(code), **remote
         )
-        read_until(process.stderr, "Starting torch")
+        read_until(process.stderr, "Starting oneflow")
         os.kill(process.pid, signal.SIGSTOP)
         try:
             kill()
@@ -222,7 +224,7 @@ def test_a_run_outlives_its_server_and_is_reproduced_from_another_clone(tmp_path
         assert [upload.returncode for upload in uploads] == [0, 0], uploads
         assert not (ours / "samerun-pending").exists()
         shutil.rmtree(ours), shutil.rmtree(code)
-        again = samerun(theirs, "reproduce", result["run_id"], "--json", **remote)
+        again = samerun(theirs, "reproduce", result["run_id"], "--json", spawn=["rerun"], **remote)
         assert again.returncode == 0, again.stderr
         assert strict_json(again.stdout)["verdict"] == "identical"
 

@@ -3,8 +3,11 @@
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+import torch
+from in_process import samerun as command
 from support import (
     ROOT,
     SHAPE,
@@ -14,18 +17,20 @@ from support import (
     key_paths,
     own,
     patched_python,
+    released_keys,
     spec,
     strict_json,
     tiny,
     with_store,
 )
-from support import samerun as command
 
 import samerun
-from toolkit.backends.pool import running
+from toolkit import api
+from toolkit.backends.pool import Pool
 from toolkit.parity.batches import Batches
-from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import build_pair
+from toolkit.parity.procedure import ParityTest
+from toolkit.parity.rules import FLOAT64
 from toolkit.parity.weights import make_start
 
 
@@ -39,33 +44,33 @@ def test_a_graph_matches_when_clean_and_shows_a_planted_fault(workers, tmp_path)
         pair = build_pair([workers[0], graph], [reference, candidate], 0, "float64", 1e-3)
         classes = pair.task(batches).classes
         pair.load(make_start(pair, batches))
-        parity = list(Float64Test(pair, batches, classes).run(2))[-1]
+        parity = list(ParityTest(pair, batches, classes, FLOAT64).run(2))[-1]
         return parity.verdict, [fault.phase for fault in parity.faults]
 
-    with running([spec("oneflow-graph", tmp_path)]) as (graph,):
+    with Pool(tmp_path).running([spec("oneflow-graph")]) as (graph,):
         assert phases(own("tied"), own("tied"), (3, 8)) == ("match", [])
         assert phases(tiny("clean"), tiny("wrong_gradient")) == ("mismatch", ["backward"])
         assert phases(tiny("clean"), tiny("wrong_momentum")) == ("mismatch", ["buffers"])
         assert phases(tiny("clean"), tiny("clean")) == ("match", [])
         # The graph that is timed must really train, even after a step has left gradients.
-        before = graph.call("trainer.read", kind="state", names=["head.bias"])["head.bias"]
-        graph.call(
-            "build", source=tiny("clean").for_worker(), seed=0, dtype="float32", learning_rate=0.5
-        )
-        batch = Batches(0, 2, SHAPE).training(0, 5)
-        graph.call("trainer.differentiate", **batch)
-        graph.call("trainer.write_state", tensors={"head.bias": before})
-        graph.call("stage_training_step", **batch)
-        graph.call("time_block", calls=1)
-        after = graph.call("trainer.read", kind="state", names=["head.bias"])["head.bias"]
+        (side := graph.trainable).load(tiny("clean").spec, 0, "float32")
+        side.start_training(0.5)
+        side.differentiate(batch := Batches(0, 2, SHAPE).training(0, 5))
+        before = side.read("state", ["head.bias"])["head.bias"]
+        side.stage_training(batch)
+        side.time_block(1)
+        after = side.read("state", ["head.bias"])["head.bias"]
     assert abs(after - before) == pytest.approx(
         [0.5] * 5, rel=1e-3
     )  # Adam's first step is its rate
 
 
-def test_a_fault_that_only_the_compiler_makes_is_put_down_to_it():
+def test_a_fault_that_only_the_compiler_makes_is_put_down_to_it(monkeypatch):
+    """Dynamo traces it. The manual's example, below, also has kernels generated."""
+    monkeypatch.setattr(api, "Pool", partial(Pool, in_process=True))
     models = named(tiny("clean")), named(own("wrong_when_compiled"))
-    result = samerun.compare(*models, candidate="torch-compile", input_shape=SHAPE, steps=1)
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        result = api.compare(*models, candidate="torch-compile", input_shape=SHAPE, steps=1)
     assert (result.parity.verdict, result.parity.faults[0].layer) == ("mismatch", None)
     assert "points to the compiler" in result.caveats[-1]
     assert result.sides["reference"].compile_s is None and result.sides["candidate"].compile_s > 0
@@ -137,7 +142,7 @@ def test_several_models_give_one_table_and_a_failure_stops_no_other(tmp_path):
     assert rows == [("FAILED", "inconclusive"), ("FINISHED", "match"), ("FINISHED", "match")]
     assert "returned a builtins.int" in result["models"][0]["error"]
     assert (result["status"], result["parity"]["reason"]) == ("FAILED", "2 of 3 models match")
-    assert set((ROOT / "tests/formats/sweep-v1.txt").read_text().split()) <= key_paths(result)
+    assert released_keys("sweep") <= key_paths(result)
 
     _, narrow, wide = (store.client.get_run(row["run_id"]) for row in result["models"])
     assert narrow.data.tags["mlflow.parentRunId"] == result["run_id"]

@@ -4,15 +4,15 @@ import math
 from types import SimpleNamespace
 
 import pytest
+from in_process import samerun
 from PIL import Image
 from support import (
-    ROOT,
     TINY,
     Stored,
     flags,
     key_paths,
     on_loopback_only,
-    samerun,
+    released_keys,
     strict_json,
     with_store,
 )
@@ -92,7 +92,7 @@ def test_steps_ddp_and_loaders_run_in_both_frameworks(tmp_path):
         done.stderr
     )
     result = strict_json(done.stdout)
-    assert set((ROOT / "tests/formats/speed-v1.txt").read_text().split()) <= key_paths(result)
+    assert released_keys("speed") <= key_paths(result)
     assert [(row["name"], row["mark"]) for row in result["rows"]] == [
         ("train, batch 4", "pass"),
         ("train, batch 2", "pass"),

@@ -1,26 +1,19 @@
 """Training, resuming, registering and serving a CRNN, with the real commands."""
 
-import base64
-import os
-import signal
-import subprocess
 from types import SimpleNamespace
 
 import psutil
 import pytest
-import requests
+from in_process import entry_point, samerun
 from support import (
-    ROOT,
     Stored,
     finish,
     flags,
-    free_port,
     key_paths,
     on_loopback_only,
-    parameters,
-    patched_python,
     read_until,
-    samerun,
+    released_keys,
+    served_champion,
     start,
     strict_json,
     survivors,
@@ -59,10 +52,7 @@ def result_of(done):
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     folder = with_store(tmp_path_factory.mktemp("crnn"))
-    given = parameters({**OPTIONS, "output_dir": "kept 字"})
-    done = finish(
-        start(folder, "mlflow", "run", ROOT, "-e", "train-crnn", "--env-manager", "local", *given)
-    )
+    done = entry_point(folder, "train-crnn", {**OPTIONS, "output_dir": "kept 字"}, spawn=["trial"])
     assert done.returncode == 0, done.stderr
     store = Stored(folder)
     (run,) = store.parents()
@@ -71,7 +61,7 @@ def first(tmp_path_factory):
 
 def test_it_learns_logs_and_registers_the_first_champion(first):
     result, client = first.result, first.store.client
-    assert set((ROOT / "tests/formats/train-crnn-v1.txt").read_text().split()) <= key_paths(result)
+    assert released_keys("train-crnn") <= key_paths(result)
     assert result["exact_match"] >= 0.9
     champion = client.get_model_version_by_alias("crnn", "champion")
     assert (champion.source, champion.run_id) == (result["model_uri"], result["run_id"])
@@ -123,46 +113,15 @@ def test_init_epoch_goes_on_from_the_output_folder(first):
 
 
 def test_it_is_served_over_http_where_samerun_is_not_installed(first, tmp_path):
-    python = patched_python(tmp_path / "env", "") / "bin" / "python"
-    assert subprocess.run(
-        [python, "-c", "import toolkit"], cwd=tmp_path, capture_output=True
-    ).returncode
-    (python.parent / "uvicorn").write_text(f'#!/bin/sh\nexec "{python}" -m uvicorn "$@"\n')
-    (python.parent / "uvicorn").chmod(0o755)
-    port, texts, files = free_port(), [], []
+    texts, files = [], []
     for length, ending in ((2, "png"), (5, "jpg")):
         image, text = drawn("0123", length)
         image.save(tmp_path / f"line.{ending}")
         texts.append(text), files.append((tmp_path / f"line.{ending}").read_bytes())
-
-    def post(*contents):
-        rows = [{"image": base64.b64encode(content).decode()} for content in contents]
-        url = f"http://127.0.0.1:{port}/invocations"
-        return requests.post(url, json={"dataframe_records": rows}, timeout=60)
-
-    command = [
-        "-m",
-        "mlflow",
-        "models",
-        "serve",
-        "-m",
-        "models:/crnn@champion",
-        "--env-manager",
-        "local",
-    ]
-    variables = {
-        "PATH": f"{python.parent}:/usr/bin:/bin",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{first.folder}/mlflow.db",
-    }
-    server = start(tmp_path, python, *command, "--host", "127.0.0.1", "--port", port, **variables)
-    try:
-        read_until(server.stderr, "Uvicorn running")
+    with served_champion(first.folder, tmp_path) as post:
         assert [row["text"] for row in post(*files).json()["predictions"]] == texts
         broken = post(files[0], b"no image")
-        assert (broken.status_code, "Image 2 cannot be read" in broken.text) == (400, True)
-    finally:
-        os.killpg(server.pid, signal.SIGTERM)
-        finish(server)
+    assert (broken.status_code, "Image 2 cannot be read" in broken.text) == (400, True)
 
 
 def test_fine_tuning_on_real_lines_extends_the_alphabet_and_wins_the_alias(first):
@@ -180,7 +139,7 @@ def test_fine_tuning_on_real_lines_extends_the_alphabet_and_wins_the_alias(first
     assert result["registration"]["is_champion"] and result["registration"]["holder_cer"] > 0.1
 
     scored = result_of(samerun(first.folder, "eval-crnn", "--data=my lines", "--json"))
-    assert set((ROOT / "tests/formats/eval-crnn-v1.txt").read_text().split()) <= key_paths(scored)
+    assert released_keys("eval-crnn") <= key_paths(scored)
     assert (scored["samples"], scored["characters"], len(scored["skipped"])) == (201, 850, 1)
     assert scored["worst"][0]["text"] == "0" * 50 and scored["exact_match"] > 0.8
 

@@ -1,6 +1,6 @@
-"""`samerun ui` and `samerun doctor`. tests/test_product.py has the server itself."""
+"""`samerun ui` and `samerun doctor`. test_product.py has the server itself."""
 
-from support import samerun
+from in_process import samerun
 
 from toolkit.tracking.store import Store
 

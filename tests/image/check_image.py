@@ -5,7 +5,7 @@ import shutil
 
 import docker
 import pytest
-from support import ROOT, TINY, Stored, flags, samerun, start, strict_json
+from support import ROOT, TINY, Stored, flags, spawned, start, strict_json
 
 TAG = "--tag=samerun:test"
 
@@ -35,7 +35,7 @@ def test_compare_runs_with_oneflow_and_no_network_and_reproduces(image, tmp_path
         "assert [name for _, name in socket.if_nameindex()] == ['lo']\n"
     )
     options = {"model": "../models/net.py:clean", "input_shape": "3,8,8", "time_budget": 1}
-    done = samerun(work, "image", "run", TAG, "compare", *flags(options), "-P", "steps=2", "--json")
+    done = spawned(work, "image", "run", TAG, "compare", *flags(options), "-P", "steps=2", "--json")
     assert done.returncode == 0, done.stderr
     result, store = strict_json(done.stdout), Stored(work)
     assert (result["parity"]["verdict"], result["sides"]["candidate"]["version"]) == (
@@ -49,7 +49,7 @@ def test_compare_runs_with_oneflow_and_no_network_and_reproduces(image, tmp_path
     assert {path.stat().st_uid for path in work.rglob("*")} == {os.getuid()}
 
     shutil.rmtree(models)
-    again = samerun(work, "reproduce", result["run_id"], "--in-image", "--json")
+    again = spawned(work, "reproduce", result["run_id"], "--in-image", "--json")
     assert again.returncode == 0, again.stderr
     found = strict_json(again.stdout)
     assert found["verdict"] == "identical"

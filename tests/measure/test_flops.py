@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from support import ROOT, TINY, Stored, finish, key_paths, start, with_store
+from in_process import entry_point
+from support import TINY, Stored, key_paths, released_keys, with_store
 from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -172,11 +173,10 @@ def test_another_counter_is_flagged_over_5_percent(macs, flagged):
     assert count.deviation == pytest.approx(macs / 100 - 1)
 
 
-def test_the_command_through_mlflow_run(tmp_path):
+def test_the_entry_point(tmp_path):
     np.save(tmp_path / "my images.npy", np.ones((5, 3, 8, 8)))
-    given = [f"model={TINY}:clean", f"oneflow_model={TINY}:clean", "inputs=my images.npy"]
-    command = ["run", ROOT, "-e", "flops", "--env-manager", "local", "-Pbatch_size=3", "-Pcheck=1"]
-    done = finish(start(with_store(tmp_path), "mlflow", *command, *(f"-P{item}" for item in given)))
+    given = {"model": f"{TINY}:clean", "oneflow_model": f"{TINY}:clean", "inputs": "my images.npy"}
+    done = entry_point(with_store(tmp_path), "flops", {**given, "batch_size": 3, "check": 1})
     assert done.returncode == 0, done.stderr
     store = Stored(tmp_path)
     (run,) = store.parents()
@@ -198,4 +198,4 @@ def test_the_command_through_mlflow_run(tmp_path):
         "over 5% off" in done.stdout
         and "conv (Conv2d)" in store.artifact(run, "report.html").read_text()
     )
-    assert set((ROOT / "tests/formats/flops-v1.txt").read_text().split()) <= key_paths(result)
+    assert released_keys("flops") <= key_paths(result)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_samples
-from toolkit.measure.timing import Block
+from toolkit.worker.stopwatch import Block
 
 
 def sampled(schedule, seconds=(0.1, 0.4)):

@@ -9,7 +9,8 @@ import pytest
 from toolkit.measure.ratios import estimate_ratio, judge_together, speed_verdict
 from toolkit.measure.speed import by_round
 from toolkit.measure.suite import ROUNDS, Untimeable, time_suite
-from toolkit.measure.timing import MIN_PAIRS, Block
+from toolkit.measure.timing import MIN_PAIRS
+from toolkit.worker.stopwatch import Block
 
 START_UP_S = 3
 

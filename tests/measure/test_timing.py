@@ -12,8 +12,9 @@ from scipy import stats
 
 from toolkit.measure.ratios import estimate_ratio, speed_verdict
 from toolkit.measure.speed import PROCESS_SPREAD, summarise_speed
-from toolkit.measure.timing import MIN_PAIRS, Block, Round, time_pairs
+from toolkit.measure.timing import MIN_PAIRS, Round, time_pairs
 from toolkit.worker import stopwatch
+from toolkit.worker.stopwatch import Block
 
 START_UP_S = 3
 
@@ -106,7 +107,7 @@ def test_the_stopwatch_charges_pending_work_to_its_own_phase(monkeypatch):
     monkeypatch.setattr(stopwatch.time, "perf_counter", lambda: now[0])
     monkeypatch.setattr(stopwatch, "_wait_until_quiet", lambda: None)
     phases = {"forward": lambda: pending.append(1), "backward": lambda: pending.append(2)}
-    assert stopwatch.time_block(phases, synchronize, 5)["phases_s"] == {"forward": 1, "backward": 2}
+    assert stopwatch.time_block(phases, synchronize, 5).phases_s == {"forward": 1, "backward": 2}
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ from dataclasses import replace
 import pytest
 from support import SHAPE, TINY, spec, tiny
 
-from toolkit.backends.pool import running
+from toolkit.backends.pool import Pool
 from toolkit.parity.batches import Batches, Stream
-from toolkit.parity.blame import LAYER_TOLERANCE, Locator
-from toolkit.parity.float64 import Float64Test
+from toolkit.parity.blame import Locator
 from toolkit.parity.name_map import name_map_of
 from toolkit.parity.pair import build_pair
+from toolkit.parity.procedure import ParityTest
 from toolkit.parity.replay import Boundary, replay, shared_boundaries
+from toolkit.parity.rules import FLOAT64
 from toolkit.parity.weights import make_start
 from toolkit.parity.zoo import ZOO, ModelSource, resolve_model
 
@@ -30,7 +31,7 @@ def prepare(workers, models, shape):
 
 def locate(workers, models, shape=SHAPE):
     pair, start, batches = prepare(workers, models, shape)
-    test = Float64Test(pair, batches, classes=5)
+    test = ParityTest(pair, batches, 5, FLOAT64)
     parity = list(test.run(2))[-1]
     assert parity.verdict == "mismatch"
     return Locator(pair, start, batches, parity).locate(test.wrong_updates)
@@ -84,14 +85,14 @@ def test_a_fault_in_evaluation_mode_only(workers):
 
 
 def test_a_wrong_optimizer_is_no_layers_fault(workers, tmp_path):
-    with running([spec("torch", tmp_path)]) as (candidate,):
+    with Pool(tmp_path).running([spec("torch")]) as (candidate,):
         parity = locate([workers[0], candidate], [tiny("clean"), tiny("wrong_update")])
     assert blamed(parity) == [(None, "optimizer")]
 
 
-def test_a_crash_in_the_search_keeps_what_was_found(tmp_path):
-    with running([spec("torch", tmp_path, "reference"), spec("torch", tmp_path)]) as own:
-        parity = locate(own, blocks("clean", "padding_then_abort"))
+def test_a_crash_in_the_search_keeps_what_was_found(workers, tmp_path):
+    with Pool(tmp_path).running([spec("torch")]) as (candidate,):
+        parity = locate([workers[0], candidate], blocks("clean", "padding_then_abort"))
     assert blamed(parity) == [("stem.0", "forward")]
     assert "died" in parity.location_error
 
@@ -115,7 +116,7 @@ def test_no_layer_of_a_clean_port_is_off(workers, models, shape, training):
     pair, start, batches = prepare(workers, models, shape)
     seen = list(replay(pair, start, batches.inputs(Stream.TRAINING), training))
     assert len({observation.layer for observation in seen}) > 10
-    assert max(observation.error for observation in seen) < LAYER_TOLERANCE
+    assert max(observation.error for observation in seen) < 1e-6
 
 
 def test_a_fault_in_swin_is_found_through_its_name_map_and_other_layouts(workers):

@@ -71,7 +71,7 @@ def test_a_cut_file_is_never_read_as_whole(tmp_path_factory, save, data):
 
 def test_steps_walk_through_the_samples_and_start_again():
     found = batches(2, x=np.arange(3), scale=np.array(5))
-    steps = [found.training(index, None)["inputs"] for index in range(3)]
+    steps = [found.training(index, None).inputs for index in range(3)]
     assert [step["x"].tolist() for step in steps] == [[0, 1], [2, 0], [1, 2]]
     assert steps[2]["scale"] == 5
 

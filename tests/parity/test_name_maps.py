@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from toolkit.core.errors import InputError
 from toolkit.parity.name_map import MAX_BYTES, NameMap, name_map_of, read_name_map
-from toolkit.parity.pairing import Layout, pair_names, same_order
+from toolkit.parity.pairing import pair_names, same_order
+from toolkit.worker.protocols import Layout
 
 NAMES = st.lists(st.text("ab01_é", min_size=1, max_size=3), min_size=1, max_size=4).map(".".join)
 

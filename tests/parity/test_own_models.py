@@ -6,20 +6,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from in_process import samerun
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
-from support import SHAPE, TINY, Stored, flags, own, samerun, strict_json, tiny, with_store
+from support import SHAPE, TINY, Stored, flags, own, strict_json, tiny, with_store
 
 from toolkit.core.errors import InputError
 from toolkit.parity.batches import Batches
 from toolkit.parity.blame import Locator
-from toolkit.parity.float32 import Float32Test
-from toolkit.parity.float64 import Float64Test
 from toolkit.parity.input_files import inputs_of
 from toolkit.parity.name_map import read_name_map
 from toolkit.parity.pair import build_pair
+from toolkit.parity.procedure import ParityTest
+from toolkit.parity.rules import FLOAT32, FLOAT64
 from toolkit.parity.weights import make_start, start_from
 from toolkit.parity.zoo import resolve_model
+from toolkit.worker.checkpoints import CheckpointReader
 
 NAMES = TINY.with_name("tagger_names.yaml")
 _RNG = np.random.default_rng(0)
@@ -27,11 +29,11 @@ _RNG = np.random.default_rng(0)
 TOKENS = {"mask": _RNG.random((5, 7)) > 0.3, "ids": _RNG.integers(11, size=(5, 7))}
 
 
-def verdict_and_faults(workers, models, batches, kind=Float64Test):
-    pair = build_pair(workers, models, 0, kind.rule, 1e-3)
+def verdict_and_faults(workers, models, batches, rule=FLOAT64):
+    pair = build_pair(workers, models, 0, rule.dtype, 1e-3)
     classes = pair.task(batches).classes
     pair.load(start := make_start(pair, batches))
-    parity = list(kind(pair, batches, classes).run(2))[-1]
+    parity = list(ParityTest(pair, batches, classes, rule).run(2))[-1]
     if parity.verdict == "mismatch":
         parity = Locator(pair, start, batches, parity).locate(())
     return parity.verdict, [(fault.layer, fault.phase) for fault in parity.faults]
@@ -67,9 +69,11 @@ def test_models_that_are_not_plain_classifiers(workers, reference, candidate, sh
 
 def test_the_loss_without_labels_is_the_squared_error_from_a_fixed_pattern(workers):
     pair = build_pair(workers, [own("tied")] * 2, 0, "float64", 1e-3)
-    for answer in pair.both("differentiate", **Batches(0, 2, (3, 8)).training(0, None)):
+    for answer in (
+        side.differentiate(Batches(0, 2, (3, 8)).training(0, None)) for side in pair.sides
+    ):
         target = np.arange(1, 49) * (5**0.5 - 1) / 2 % 1 - 0.4
-        assert answer["loss"] == pytest.approx(np.mean((answer["output"].ravel() - target) ** 2))
+        assert answer.loss == pytest.approx(np.mean((answer.output.ravel() - target) ** 2))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,7 @@ def test_the_loss_without_labels_is_the_squared_error_from_a_fixed_pattern(worke
     ],
 )
 def test_the_float32_rule(workers, models, size, faults):
-    found = verdict_and_faults(workers, models, Batches(0, 2, (3, size, size)), Float32Test)
+    found = verdict_and_faults(workers, models, Batches(0, 2, (3, size, size)), FLOAT32)
     assert found == ("mismatch" if faults else "match", faults)
 
 
@@ -93,7 +97,7 @@ def tied_state(dtype=torch.float32):
 
 def load(workers, path):
     pair = build_pair(workers, [own("tied")] * 2, 0, "float64", 1e-3)
-    return start_from(pair, workers[0].call("read_checkpoint", path=str(path)), path)
+    return start_from(pair, workers[0].attach(CheckpointReader).state_dict(path), path)
 
 
 @pytest.mark.parametrize(
@@ -158,9 +162,7 @@ def test_bad_weights_are_refused_and_run_nothing(workers, tmp_path, save, messag
 
 
 def test_the_command_with_weights_inputs_a_name_map_and_a_graph(workers, tmp_path):
-    shapes = workers[0].call(
-        "build", source=own("tagger").for_worker(), seed=0, dtype="float32", learning_rate=0
-    )["shapes"]
+    shapes = workers[0].runner.load(own("tagger").spec, 0, "float32").shapes
     weights = {name: torch.from_numpy(_RNG.normal(size=s)).float() for name, s in shapes.items()}
     torch.save(weights, tmp_path / "tagger.pt")
     np.savez(tmp_path / "tokens.npz", **TOKENS)

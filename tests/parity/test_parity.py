@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from support import SHAPE, spec, tiny
 
-from toolkit.backends.pool import running
+from toolkit.backends.pool import Pool
 from toolkit.core.errors import InputError
 from toolkit.parity.batches import Batches
-from toolkit.parity.float64 import Float64Test
 from toolkit.parity.pair import build_pair
 from toolkit.parity.precision import train_freely
+from toolkit.parity.procedure import ParityTest
+from toolkit.parity.rules import FLOAT64
 from toolkit.parity.tensors import measure_gap
 from toolkit.parity.verdict import judge, summarise
 from toolkit.parity.weights import make_start
@@ -23,7 +24,7 @@ def check(workers, models, shape=SHAPE, steps=2):
     classes = pair.task(batches).classes
     start = make_start(pair, batches)
     pair.load(start)
-    test = Float64Test(pair, batches, classes)
+    test = ParityTest(pair, batches, classes, FLOAT64)
 
     def precision():
         pair = build_pair(workers, models, 0, "float32", 1e-3)
@@ -71,7 +72,7 @@ def test_a_planted_fault_is_a_mismatch_in_its_own_phases(workers, candidate, pha
 
 
 def test_a_wrong_update_is_the_optimizers_fault_alone(workers, tmp_path):
-    with running([spec("torch", tmp_path)]) as (candidate,):
+    with Pool(tmp_path).running([spec("torch")]) as (candidate,):
         parity = parity_of([workers[0], candidate], "clean", "wrong_update")
     assert [fault.phase for fault in parity.faults] == ["optimizer"]
 

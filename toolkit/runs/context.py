@@ -90,7 +90,9 @@ class RunContext:
         """Return the context of a run under this one's, which differs in these settings."""
         settings = {**self.settings, **settings}
         named = {n: p for n, p in self.located.items() if any(n in s for s in settings.values())}
-        return RunContext(self.recipe, settings, named, parent=self.run)
+        child = RunContext(self.recipe, settings, named, parent=self.run)
+        child._held.callback(self.pool.described.update, child.pool.described)
+        return child
 
     def find(self, name: str, *also: Path) -> Path:
         """Find a user's file: in the caller's folder, then in the project's, then in `also`."""

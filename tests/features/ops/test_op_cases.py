@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 from support import patched_python, spec
 
+from toolkit.backends.pool import Pool
 from toolkit.backends.registry import BACKENDS
-from toolkit.features.ops.bench import open_benches
+from toolkit.features.ops.bench import Benches
 from toolkit.features.ops.catalogue import CATALOGUE, choose_operators, find_operator
 from toolkit.features.ops.checking import check_case, check_operator
 from toolkit.features.ops.scripts import script
+from toolkit.features.ops.worker import OpBench
 
 FAULTS = """
 import os, time, torch
@@ -42,8 +44,8 @@ def case_of(op, name):
 
 
 def opened(folder, backend, python=None, timeout_s=60):
-    specs = [spec("torch", folder, "reference"), replace(spec(backend, folder), python=python)]
-    return open_benches(specs, "cpu", timeout_s)
+    specs = [spec("torch", "reference"), replace(spec(backend), python=python)]
+    return Benches(Pool(folder, in_process=True), specs, "cpu", timeout_s)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,7 @@ def oneflow(tmp_path_factory):
 def planted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planted")
     python = patched_python(folder / "env", FAULTS) / "bin" / "python"
-    with opened(folder, "torch", python, timeout_s=8) as sides:
+    with opened(folder, "torch", python, timeout_s=4) as sides:
         yield sides
 
 
@@ -143,15 +145,15 @@ def test_every_operators_script_computes_what_its_worker_does(oneflow, monkeypat
     monkeypatch.setattr(sys, "argv", ["script", "torch"])
     for operator in (o for o in CATALOGUE.values() if o.compares == "values"):
         call = operator.call(0)
-        seen = oneflow.ask(0, "observe", call=call.for_worker(), seed=0)
-        gradients = [g for g in seen.get("gradients", {}).values() if g is not None]
+        seen = oneflow.ask(0, OpBench.observe, call.for_worker(), 0)
+        gradients = seen.gradients or {}
         variables = {"print": lambda *_: None}
-        exec(script(call, ["gradient"] * bool(gradients), "cpu", seen["several"]), variables)
-        out = variables["out"][0] if seen["several"] and not gradients else variables["out"]
+        exec(script(call, ["gradient"] * bool(gradients), "cpu", seen.several), variables)
+        out = variables["out"][0] if seen.several and not gradients else variables["out"]
         if hasattr(out, "detach"):
-            expected = seen["outputs"][0]["values"]
+            expected = seen.outputs[0].values
             assert out.detach().numpy() == pytest.approx(expected, abs=1e-5), operator.name
-        if (expected := seen.get("gradients", {}).get("input 1")) is not None:
+        if (expected := gradients.get("input 1")) is not None:
             assert variables["x1"].grad.numpy() == pytest.approx(expected, abs=1e-5), operator.name
 
 

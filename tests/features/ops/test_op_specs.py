@@ -107,4 +107,4 @@ VALUES = st.recursive(
 def test_any_entry_is_refused_or_can_be_sent(tmp_path, op, entry):
     with suppress(InputError):
         for case in read(tmp_path, yaml.safe_dump([{"op": op, **entry}])):
-            assert case.call.for_worker()["path"] and call_text(case.call)
+            assert case.call.for_worker().path and call_text(case.call)

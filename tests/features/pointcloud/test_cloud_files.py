@@ -16,8 +16,8 @@ from toolkit.features.pointcloud.configs.sections import Section
 from toolkit.features.pointcloud.preparation import prepare
 from toolkit.features.pointcloud.readers.formats import read_cloud
 from toolkit.features.pointcloud.room import generate_room
-from toolkit.worker.checkpoints import read_named_arrays
-from toolkit.worker.runners.eager.adapter import TorchAdapter
+from toolkit.worker.checkpoints import CheckpointReader
+from toolkit.worker.runners.pytorch import TorchRunner
 
 RNG = np.random.default_rng(0)
 COORD = RNG.integers(-40, 40, (300, 3)).astype(np.float32) / 8
@@ -27,7 +27,7 @@ STEPS = transforms_of(Section({}), 6, None)
 
 
 def read(path, columns=None):
-    return read_cloud(path, columns, lambda p: read_named_arrays(TorchAdapter(1), p))
+    return read_cloud(path, columns, CheckpointReader(TorchRunner(1)).named_arrays)
 
 
 def text(separator=" ", rows=TABLE):

@@ -143,7 +143,11 @@ def test_the_relative_position_bias_by_its_definition():
 
 
 def test_without_pre_norm_each_sum_is_normed_and_feeds_the_next_convolution():
-    block, x, voxels = AttentionBlock(CloudDesign(2, pre_norm=False), 4, 2, 8), torch.randn(5, 4), line_of(5)
+    block, x, voxels = (
+        AttentionBlock(CloudDesign(2, pre_norm=False), 4, 2, 8),
+        torch.randn(5, 4),
+        line_of(5),
+    )
     pairs = pairs_of(neighbour_table(voxels.grid, voxels.cloud, 3), 100)
     patches = cut_patches(voxels, "z", 8, flash=True, max_rows=100)
     y = x + block.cpe[2](block.cpe[1](block.cpe[0](x, pairs)))
