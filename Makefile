@@ -56,6 +56,7 @@ pins: setup
 	$(BIN)/python scripts/project_files.py
 
 benchmark: setup
+	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py
 	$(BIN)/python benchmarks/crnn.py

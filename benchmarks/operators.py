@@ -16,15 +16,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from toolkit.backends.process import WorkerSpec
+from toolkit.backends.pool import Pool
+from toolkit.backends.proxy import WorkerSpec
 from toolkit.backends.registry import BACKENDS
-from toolkit.features.ops.bench import open_benches
+from toolkit.features.ops.bench import Benches
 from toolkit.features.ops.catalogue import CATALOGUE
 from toolkit.features.ops.op_timer import block_s
+from toolkit.features.ops.worker import OpBench
 from toolkit.measure.ratios import estimate_ratio
 from toolkit.measure.speed import by_round
 from toolkit.measure.suite import time_suite
-from toolkit.measure.timing import Block, Sample, TimedSide
+from toolkit.measure.timing import Sample, TimedSide
+from toolkit.worker.stopwatch import Block
 
 LOOPS = {"abs": "lib.abs(x)", "add": "lib.add(x, y)", "plus": "x + y"}
 BARE_CALLS = 5000
@@ -45,13 +48,13 @@ for line in sys.stdin:
 
 
 @contextmanager
-def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[TimedSide]]]:
-    spec = WorkerSpec("candidate", BACKENDS[name], 1, 600, folder / "log")
+def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[str], Sequence[TimedSide]]]:
+    spec = WorkerSpec("candidate", BACKENDS[name], 1, 600)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     command = [spec.backend.python(), "-c", BARE, name]
     with (
         subprocess.Popen(command, text=True, **pipes) as bare,
-        open_benches([spec], "cpu", 60, True) as sides,
+        Benches(Pool(folder), [spec], "cpu", 60, True) as sides,
     ):
 
         def bare_block(statement: str, _calls: int) -> Block:
@@ -59,31 +62,27 @@ def bare_and_ours(name: str, folder: Path) -> Iterator[Callable[[int], Sequence[
             answer = next(line for line in bare.stdout if line.startswith("seconds"))
             return Block(BARE_CALLS, {"call": float(answer.split()[1])}, 0, 0)
 
-        def stage(index: int) -> Sequence[TimedSide]:
-            op, statement = list(LOOPS.items())[index]
+        def stage(op: str) -> Sequence[TimedSide]:
             call = replace(CATALOGUE[op].call(0), backward=False)
-            sides.ask(0, "stage", call=call.for_worker(), phase="forward")
-            return [
-                partial(bare_block, statement),
-                lambda calls: Block(**sides.ask(0, "time_block", calls=calls)),
-            ]
+            sides.ask(0, OpBench.stage, call.for_worker(), "forward")
+            return [partial(bare_block, LOOPS[op]), partial(sides.ask, 0, OpBench.time_block)]
 
         yield stage
 
 
 def against_bare_loop(name: str, folder: Path) -> bool:
     BACKENDS[name].python()  # a first use installs it, which must not count as a round's start
-    samples: list[list[Sample]] = [[] for _ in LOOPS]
+    samples: dict[str, list[Sample]] = {op: [] for op in LOOPS}
     time_suite(
         partial(bare_and_ours, name, folder),
-        len(LOOPS),
+        list(LOOPS),
         45,
-        blocks_s=[block_s(WorkerSpec("", BACKENDS[name], 1, 0, folder), "cpu")] * 2,
+        blocks_s=[block_s(WorkerSpec("", BACKENDS[name], 1, 0), "cpu")] * 2,
         allocator="steady",
         seed=0,
-        record=lambda index, sample: samples[index].append(sample),
+        record=lambda op, sample: samples[op].append(sample),
     )
-    ratios = [estimate_ratio(by_round(taken), 0.03) for taken in samples]
+    ratios = [estimate_ratio(by_round(taken), 0.03) for taken in samples.values()]
     for statement, found in zip(LOOPS.values(), ratios, strict=True):
         low, high = found.interval
         print(f"{name}, {statement}: {found.ratio:.2f} ({low:.2f} to {high:.2f}) of a bare loop")

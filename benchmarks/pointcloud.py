@@ -6,16 +6,15 @@ $SAMERUN_TEST_DATA/clouds/scannet_base_grids.npz, or else a generated room of th
 
 import os
 import tempfile
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from toolkit.backends.config import timed_side
-from toolkit.backends.pool import load_part, running
-from toolkit.backends.process import WorkerSpec
+from toolkit.backends.pool import Pool
+from toolkit.backends.proxy import WorkerSpec
 from toolkit.backends.registry import BACKENDS
+from toolkit.features.pointcloud import make_worker
 from toolkit.features.pointcloud.configs.data import transforms_of
 from toolkit.features.pointcloud.configs.model import design_of, scannet_base
 from toolkit.features.pointcloud.configs.sections import Section
@@ -42,24 +41,24 @@ def scene():
 
 
 def set_up(worker, grid):
-    load_part([worker], "toolkit.pointcloud.network.part")
-    design = asdict(design_of(CONFIG))
-    worker.call("part.build", design=design, revision="current", seed=0, weights=None)
-    worker.call("steady_allocator")
+    network = worker.attach(make_worker)
+    network.build(design_of(CONFIG), "current", seed=0, weights=None)
+    worker.session.steady_allocator()
     feat = np.random.default_rng(0).normal(size=(len(grid), 6)).astype(np.float32)
-    worker.call("part.set_input", feat=feat, grid_coord=grid, offset=np.array([len(grid)]))
+    network.set_input(feat, grid, offset=np.array([len(grid)]))
+    return network
 
 
-def model(worker, name="float"):
-    return timed_side(worker, "part.time_model", model=name)
+def model(network, name="float"):
+    return partial(network.time_model, name)
 
 
-def layer(worker, name):
-    return timed_side(worker, "part.time_layer", layer=name)
+def layer(network, name):
+    return partial(network.time_layer, name)
 
 
-def flops(worker):
-    return summarise_cost(worker.call("part.count", model="float")).flops
+def flops(network):
+    return summarise_cost(network.count("float")).flops
 
 
 def report(title, sides, runs, times=1.0):
@@ -74,31 +73,29 @@ def report(title, sides, runs, times=1.0):
     print(f"{title}: {shown}, from {first:.2f} and {second:.2f} ms", flush=True)
 
 
-def main(logs):
-    spec = partial(WorkerSpec, "benchmark", BACKENDS["torch"], timeout_s=600, log_path=logs / "log")
-    with running([spec(1), spec(2)]) as workers:
-        for worker in workers:
-            set_up(worker, scene())
-            kernel = worker.call("part.binarize", adds_bias=False)["kernel"]
-        one, two = workers
+def main(pool):
+    spec = partial(WorkerSpec, "benchmark", BACKENDS["torch"], timeout_s=600)
+    with pool.running([spec(1), spec(2)]) as workers:
+        one, two = networks = [set_up(worker, scene()) for worker in workers]
+        (kernel,) = {network.binarize(adds_bias=False).kernel for network in networks}
         products = flops(one) / (2 * LAYER_SIZE**3)
         report("share of the matrix rate", [layer(one, "float"), model(one)], 20, products)
         report("two threads' speed-up", [model(one), model(two)], 40)
         report("the same for the product", [layer(one, "float"), layer(two, "float")], 60)
         print("kernel:", kernel)
-        for threads, worker in enumerate(workers, 1):
+        for threads, network in enumerate(networks, 1):
             for name in ("packed", "simulated"):
-                sides = layer(worker, "float"), layer(worker, name)
+                sides = layer(network, "float"), layer(network, name)
                 report(f"{name} layer's speed-up, {threads} threads", sides, 30)
         report("binary model's speed-up", [model(one), model(one, "binary")], 20)
-    with running([spec(2), spec(2)]) as (small, large):
-        set_up(small, room(20_000))
-        set_up(large, room(200_000))
+    with pool.running([spec(2), spec(2)]) as workers:
+        small, large = map(set_up, workers, (room(20_000), room(200_000)))
         sides = model(large), model(small)
         report("time per FLOP, 200,000 over 20,000 voxels", sides, 8, flops(small) / flops(large))
-        print(f"peak memory at 200,000 voxels: {large.call('peak_resident_bytes') / 1e9:.2f} GB")
+        peak = workers[1].session.peak_resident_bytes()
+        print(f"peak memory at 200,000 voxels: {peak / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+        main(Pool(Path(folder)))

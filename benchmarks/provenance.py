@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from toolkit.core.repeats import Repeats
+from toolkit.core.job import Repeats
 from toolkit.core.result_file import as_json_text
 from toolkit.provenance.capture import PROVENANCE_FILE, SOURCE_FILE, capture
 from toolkit.provenance.snapshot import write_zip

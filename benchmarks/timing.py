@@ -14,18 +14,20 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 from typing import TextIO
 
 import click
 
-from toolkit.backends.pool import default_threads
-from toolkit.backends.process import WorkerSpec
+from toolkit.backends.config import Allocator, default_threads
+from toolkit.backends.pool import Pool
+from toolkit.backends.proxy import WorkerSpec
 from toolkit.backends.registry import BACKENDS, ROLES
-from toolkit.features.compare.step_timer import StepTimer
+from toolkit.features.compare.step_timer import StepTimer, stage_training
 from toolkit.measure.speed import Speed, summarise_speed
-from toolkit.measure.timing import Allocator, Sample, TimedSide, time_pairs
+from toolkit.measure.timing import Sample, TimedSide, time_pairs
 from toolkit.parity.batches import Batches
 from toolkit.parity.zoo import ModelSource
 
@@ -43,16 +45,15 @@ class Bench:
     budget_s: float
     size: int
     allocator: Allocator
-    log: Path
+    pool: Pool
     raw: TextIO | None
 
     def timer(self, candidate: str) -> StepTimer:
-        specs = [
-            WorkerSpec(role, BACKENDS["torch"], default_threads(), 600, self.log) for role in ROLES
-        ]
+        specs = [WorkerSpec(role, BACKENDS["torch"], default_threads(), 600) for role in ROLES]
         models = [ModelSource(name, HERE / "timing_models.py") for name in ("plain", candidate)]
         batch = Batches(0, BATCH_SIZE, (3, self.size, self.size)).training(0, classes=1000)
-        return StepTimer(specs, "cpu", models, 0, self.allocator, state={}, batch=batch)
+        stage = partial(stage_training, models, 0, {}, batch)
+        return StepTimer(self.pool, specs, "cpu", self.allocator, stage)
 
     def ours(self, candidate: str, trial: int) -> Speed:
         samples: list[Sample] = []
@@ -183,7 +184,7 @@ def main(
     raw: TextIO | None,
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(trials, time_budget, size, allocator, Path(folder, "log"), raw)
+        bench = Bench(trials, time_budget, size, allocator, Pool(Path(folder)), raw)
         rows = [row for part in parts or PARTS for row in PARTS[part](bench)]
     for what, figure, target, met in rows:
         click.echo(f"{what:40} {figure:>9}   {target:18} {'met' if met else 'MISSED'}")

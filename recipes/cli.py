@@ -27,6 +27,9 @@ from toolkit.core.errors import SamerunError, os_error_text
 from toolkit.core.interrupts import Interrupted, interruptible, stop_with_parent
 from toolkit.runs.context import launcher_pid
 
+_RECIPES = compare, flops, profile_ops, speed, train_crnn, eval_crnn, pointcloud, reproduce
+_TOOLS = ocr, diff, upload, image, doctor, ui
+
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -60,22 +63,7 @@ class _Commands(click.Group):
 @click.group(
     "samerun",
     cls=_Commands,
-    commands=[
-        compare,
-        flops,
-        profile_ops,
-        speed,
-        train_crnn,
-        eval_crnn,
-        ocr,
-        pointcloud,
-        reproduce,
-        diff,
-        upload,
-        image,
-        doctor,
-        ui,
-    ],
+    commands=[*_RECIPES, *_TOOLS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="samerun")

@@ -4,58 +4,38 @@ from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, run_options, setting
-from recipes.options.models import MODEL, batch_options
+from recipes.options.common import Recipe, optional, run_options, setting
+from recipes.options.models import MODEL, batch_options, candidate_options
 from recipes.options.sides import side_options, timing_options
-from recipes.options.types import FiniteRange, OrAuto
+from recipes.options.types import BUDGET, TEXT, whole
 from toolkit.core import defaults
 from toolkit.runs.context import RunContext
 
 
 @click.command(cls=Recipe)
 @setting(
-    "--model",
-    metavar=MODEL,
-    default="resnet50",
-    help="A zoo model, or a function without arguments that returns a model. "
-    "`a,b` and `all` give one table.",
+    f"--model {MODEL}",
+    TEXT,
+    "resnet50",
+    "A zoo model, or a function without arguments that returns a model. `a,b` and `all` give one "
+    "table.",
 )
-@setting(
-    "--candidate-model",
-    metavar=MODEL,
-    default="same",
-    help="The candidate's model, where it is not the same as --model.",
-)
-@setting(
-    "--name-map",
-    type=OrAuto(click.STRING),
-    metavar="FILE.yaml|auto",
-    default="auto",
-    help="Lines of `reference.name: candidate.name`. auto is the zoo's map, or equal names.",
-)
-@setting(
-    "--weights",
-    type=OrAuto(click.STRING, "seeded"),
-    metavar="FILE|seeded",
-    default="seeded",
-    help="Safetensors or a PyTorch state dict, with the reference's keys.",
+@candidate_options
+@optional(
+    "--weights FILE",
+    TEXT,
+    "seeded",
+    "Safetensors or a PyTorch state dict, with the reference's keys.",
 )
 @side_options
 @batch_options(defaults.BATCH_SIZE)
 @setting(
-    "--steps",
-    type=click.IntRange(1, 10_000),
-    metavar="N",
-    default=defaults.STEPS,
-    help="Training steps to compare, in float64 and again in float32.",
+    "--steps N",
+    whole(1, 10_000),
+    defaults.STEPS,
+    "Training steps to compare, in float64 and float32.",
 )
-@setting(
-    "--time-budget",
-    type=FiniteRange(0, 86_400),
-    metavar="SECONDS",
-    default=50,
-    help="For the timing phase. 0 leaves it out.",
-)
+@setting("--time-budget SECONDS", BUDGET, 50, "For the timing phase. 0 leaves it out.")
 @timing_options
 @run_options
 def compare(context: RunContext, **options: Any) -> None:

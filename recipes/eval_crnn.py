@@ -5,36 +5,23 @@ from typing import Any
 
 import click
 
-from recipes.options import crnn as crnn_options
-from recipes.options.common import Recipe, run_options, setting
-from recipes.options.types import OrAuto
+from recipes.options import crnn
+from recipes.options.common import Recipe, optional, run_options
+from recipes.options.types import TEXT
 from toolkit.runs.context import RunContext
 
 
 @click.command("eval-crnn", cls=Recipe)
-@setting(
-    "--model",
-    metavar="URI|FILE",
-    default=crnn_options.CHAMPION_URI,
-    help="A model or a checkpoint.",
-)
-@setting(
-    "--data",
-    type=OrAuto(click.STRING, "none"),
-    metavar="PATH,...",
-    default="none",
-    help="Labelled lines: label files or folders.",
-)
-@crnn_options.stored_alphabet_option
-@crnn_options.direction_option
-@crnn_options.max_cer_option
+@crnn.stored_model_options
+@optional("--data PATH,...", TEXT, "none", "Labelled lines: label files or folders.")
+@crnn.max_cer_option
 @run_options
 def eval_crnn(context: RunContext, **options: Any) -> None:
     """Score a text recogniser on labelled lines.
 
     --check passes only if the CER is at most --max-cer.
     """
-    from toolkit.features.crnn import evaluation, record, report, request
+    from toolkit.features.crnn import job, record, report, request
     from toolkit.runs.harness import Plan, execute
 
     config = request.eval_config(context, options)
@@ -42,7 +29,7 @@ def eval_crnn(context: RunContext, **options: Any) -> None:
     plan = Plan(
         default_name=title,
         config=config,
-        job=evaluation.Evaluation(config, context.pool),
+        job=job.Evaluation(config, context.pool),
         record=record.eval_record,
         summary=partial(report.summary_lines, title),
         report=partial(report.crnn_page, title),

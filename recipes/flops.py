@@ -7,21 +7,22 @@ import click
 
 from recipes.options.common import Recipe, run_options, setting
 from recipes.options.models import MODEL, batch_options
+from recipes.options.types import TEXT
 from toolkit.runs.context import RunContext
 
 
 @click.command(cls=Recipe)
 @setting(
-    "--model",
-    metavar=MODEL,
-    default="resnet50",
-    help="A torchvision classifier, or a function without arguments that returns a PyTorch model.",
+    f"--model {MODEL}",
+    TEXT,
+    "resnet50",
+    "A torchvision classifier, or a function without arguments that returns a PyTorch model.",
 )
 @setting(
-    "--oneflow-model",
-    metavar=f"{MODEL}|auto|none",
-    default="auto",
-    help="The same model in OneFlow, for flowflops. auto is a zoo model's twin, if it has one.",
+    f"--oneflow-model {MODEL}|auto|none",
+    TEXT,
+    "auto",
+    "The same model in OneFlow, for flowflops. auto is a zoo model's twin, if it has one.",
 )
 @batch_options(batch_size=1)
 @run_options

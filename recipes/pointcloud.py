@@ -41,7 +41,7 @@ def pointcloud(context: RunContext, **options: Any) -> None:
         default_name=report.title(config),
         config=config,
         job=job.Measuring(config, prepared, context.pool),
-        record=partial(record.cloud_record, config.threads),
+        record=record.cloud_record,
         summary=partial(report.summary_lines, config),
         report=views.page,
         complaint=report.complaint,

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, run_options, setting
+from recipes.options.common import Recipe, optional, run_options
 from recipes.options.sides import side_options, timing_options
-from recipes.options.types import FiniteRange, Listed, OrAuto
+from recipes.options.types import BUDGET, POSITIVE, TEXT, Listed
 from toolkit.core.defaults import CASE_TIMEOUT_S
 from toolkit.runs.context import RunContext
 
@@ -24,27 +24,14 @@ def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -
 
 
 @click.command("profile-ops", cls=Recipe)
-@setting(
-    "--ops",
-    type=OrAuto(Listed(click.STRING), "none"),
-    metavar="NAME,...|none",
-    default="none",
-    help="Operators of the catalogue, such as relu,median,Adagrad.",
+@optional("--ops NAME,...", Listed(TEXT), "none", "Of the catalogue, such as relu,median,Adagrad.")
+@optional(
+    "--suite NAME,...",
+    Listed(TEXT),
+    "auto",
+    "Suites of the catalogue, or all. auto is quick, unless --ops or --spec is given.",
 )
-@setting(
-    "--suite",
-    type=OrAuto(Listed(click.STRING)),
-    metavar="NAME,...|auto",
-    default="auto",
-    help="Suites of the catalogue, or all. auto is quick, unless --ops or --spec is given.",
-)
-@setting(
-    "--spec",
-    type=OrAuto(click.STRING, "none"),
-    metavar="FILE.yaml|none",
-    default="none",
-    help="Your own operators, shapes or values, dtypes and arguments.",
-)
+@optional("--spec FILE.yaml", TEXT, "none", "Your own operators, inputs, dtypes and arguments.")
 @click.option(
     "--list",
     is_flag=True,
@@ -54,20 +41,18 @@ def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -
     help="Show the suites and their operators, and exit.",
 )
 @side_options
-@setting(
-    "--time-budget",
-    type=OrAuto(FiniteRange(0, 86_400)),
-    metavar="SECONDS|auto",
-    default="auto",
-    help="For the timing phase. 0 leaves it out. auto grows with the number of operators.",
+@optional(
+    "--time-budget SECONDS",
+    BUDGET,
+    "auto",
+    "For the timing phase. 0 leaves it out. auto grows with the number of operators.",
 )
 @timing_options
-@setting(
-    "--case-timeout",
-    type=OrAuto(FiniteRange(0, min_open=True)),
-    metavar="SECONDS|auto",
-    default="auto",
-    help=f"When a case has hung. auto is {CASE_TIMEOUT_S}, or --timeout if a side compiles.",
+@optional(
+    "--case-timeout SECONDS",
+    POSITIVE,
+    "auto",
+    f"When a case has hung. auto is {CASE_TIMEOUT_S}, or --timeout if a side compiles.",
 )
 @run_options
 def profile_ops(context: RunContext, **options: Any) -> None:
@@ -87,7 +72,7 @@ def profile_ops(context: RunContext, **options: Any) -> None:
         default_name=report.title(config),
         config=config,
         job=job.Profiling(config, context.pool),
-        record=partial(record.ops_record, config),
+        record=record.ops_record,
         summary=partial(report.summary_lines, config),
         report=partial(page.ops_page, config),
         complaint=report.complaint,

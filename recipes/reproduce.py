@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, output_options, setting
-from recipes.options.types import OrAuto
+from recipes.options.common import Recipe, optional, output_options, setting
+from recipes.options.types import DEVICE, THREADS
 from toolkit.core.errors import CheckFailed, InputError
 from toolkit.runs.context import RunContext
 
@@ -20,18 +20,9 @@ from toolkit.runs.context import RunContext
     "--yes", is_flag=True, help="Do not ask before running another user's or host's code."
 )
 @setting(
-    "--device",
-    type=click.Choice(["recorded", "auto", "cpu", "cuda"]),
-    default="recorded",
-    help="Instead of the run's own option.",
+    "--device", click.Choice(["recorded", *DEVICE.choices]), "recorded", "Instead of the run's."
 )
-@setting(
-    "--threads",
-    type=OrAuto(click.IntRange(1, 1024), "recorded"),
-    metavar="N|recorded",
-    default="recorded",
-    help="Instead of the number that the run had.",
-)
+@optional("--threads N", THREADS, "recorded", "Instead of the number that the run had.")
 @output_options
 def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     """Run a stored run again from its recorded source, and tell whether it came out the same.

@@ -6,16 +6,19 @@ from typing import Any
 
 import click
 
-from recipes.options import crnn as crnn_options
-from recipes.options.common import Recipe, optional, run_options
+from recipes.options import crnn
+from recipes.options.common import Recipe, optional, run_options, setting
+from recipes.options.types import TEXT, OrAuto
 from toolkit.runs.context import RunContext
+
+_RESUME_HELP = "Go on from that run's last epoch, with its options as the defaults."
 
 
 def _resume(ctx: click.Context, _param: click.Parameter, run_id: str | None) -> object:
     """Fetch the run's checkpoints, and make its options the defaults."""
     if run_id is None:
         return None
-    from toolkit.features.crnn.start import resumed
+    from toolkit.features.crnn.request import resumed
 
     start, inherited = resumed(ctx.obj, run_id.strip())
     ctx.default_map = {**inherited, **(ctx.default_map or {})}
@@ -23,16 +26,13 @@ def _resume(ctx: click.Context, _param: click.Parameter, run_id: str | None) -> 
 
 
 @click.command("train-crnn", cls=Recipe)
-@crnn_options.training_options
-@optional(
-    "--resume",
-    click.STRING,
-    "RUN_ID",
-    "none",
-    "Go on from that run's last epoch, with its options as the defaults.",
-    is_eager=True,
-    callback=_resume,
-)
+@crnn.design_options
+@crnn.data_options
+@crnn.training_options
+@crnn.rank_options
+@setting("--register NAME|none", OrAuto(TEXT, "none"), "crnn", "The registered model to add it to.")
+@crnn.max_cer_option
+@optional("--resume RUN_ID", TEXT, "none", _RESUME_HELP, is_eager=True, callback=_resume)
 @run_options
 def train_crnn(context: RunContext, **options: Any) -> None:
     """Train a text recogniser with CTC, on generated or real lines, and register its best epoch.

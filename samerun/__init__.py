@@ -6,16 +6,10 @@ from typing import TYPE_CHECKING
 from samerun._packages import load as _load
 
 _load("toolkit", "samerun._toolkit")  # the name `toolkit` is left to the caller
-_MODULES = {
-    "CompareResult": ".features.compare.result",
-    "Cost": ".measure.flops",
-    "InputError": ".core.errors",
-    "SamerunError": ".core.errors",
-    "__version__": "",
-}
+
+__version__: str = import_module("samerun._toolkit").__version__
 
 if TYPE_CHECKING:
-    from toolkit import __version__
     from toolkit.api import assert_match, compare, count_flops
     from toolkit.core.errors import InputError, SamerunError
     from toolkit.features.compare.result import CompareResult
@@ -25,7 +19,7 @@ else:
     def __getattr__(name):  # late, so that `samerun --help` stays quick
         if name not in __all__:
             raise AttributeError(f"module 'samerun' has no attribute {name!r}")
-        return getattr(import_module(f"samerun._toolkit{_MODULES.get(name, '.api')}"), name)
+        return getattr(import_module("samerun._toolkit.api"), name)
 
     def __dir__():
         return __all__

@@ -59,24 +59,14 @@ def compare(
     A model is a zoo name, "FILE.py:FUNC", or a function at the top level of a file. Each side
     runs that file in a process of its own. Nothing is timed unless `time_budget` is given.
     """
-    options = {
+    options = locals() | {
         "model": _model_text(model),
         "candidate_model": "same" if candidate_model is None else _model_text(candidate_model),
-        "reference": reference,
-        "candidate": candidate,
         "reference_python": reference_python and os.fspath(reference_python),
         "candidate_python": candidate_python and os.fspath(candidate_python),
         "weights": weights and os.fspath(weights),
         "input_shape": None if input_shape is None else tuple(map(int, input_shape)),
-        "batch_size": batch_size,
-        "steps": steps,
-        "time_budget": time_budget,
-        "margin": margin,
         "allocator": "auto",
-        "device": device,
-        "threads": threads,
-        "seed": seed,
-        "timeout": timeout,
     }
     config = compare_config(options, Path, _names(name_map), _inputs(inputs))
     with scratch() as folder:

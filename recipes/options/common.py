@@ -1,14 +1,14 @@
 """Options that work alike as flags, in a --config file and as `mlflow run -P` parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import fields
-from functools import partial
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
-from recipes.options.types import FiniteRange, OrAuto
+from recipes.options.types import DEVICE, POSITIVE, THREADS, OrAuto, whole
 from toolkit.core import defaults
 from toolkit.runs.context import RunContext, RunOptions, launcher_pid
 
@@ -26,21 +26,26 @@ class Setting(click.Option):
         return super().type_cast_value(ctx, value)
 
 
-setting = partial(click.option, cls=Setting, show_default=True)
+def setting(usage: str, kind: Any, default: object, text: str, **more: Any) -> Callable[[F], F]:
+    """`usage` is the flag, and after a space how --help shows its value."""
+    flag, _, metavar = usage.partition(" ")
+    shown = {"metavar": metavar or None, "help": text, "show_default": True}
+    return click.option(flag, cls=Setting, type=kind, default=default, **shown, **more)
 
 
-def optional(
-    name: str, kind: Any, metavar: str, word: str, text: str, **more: Any
-) -> Callable[[F], F]:
+def optional(usage: str, kind: Any, word: str, text: str, **more: Any) -> Callable[[F], F]:
     """Return a setting whose default is a word such as `auto`, which arrives as None."""
-    metavar = f"{metavar}|{word}"
-    return setting(name, type=OrAuto(kind, word), metavar=metavar, default=word, help=text, **more)
+    return setting(f"{usage}|{word}", OrAuto(kind, word), word, text, **more)
 
 
-def switch(name: str, default: str, text: str) -> Callable[[F], F]:
+def switch(flag: str, default: str, text: str) -> Callable[[F], F]:
     """Return a setting of yes or no, whose flag alone means yes."""
-    bare: dict[str, Any] = {"is_flag": False, "flag_value": "yes"}
-    return setting(name, type=click.BOOL, metavar="[yes|no]", default=default, help=text, **bare)
+    return setting(f"{flag} [yes|no]", click.BOOL, default, text, is_flag=False, flag_value="yes")
+
+
+def group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that adds these options, in this order."""
+    return lambda command: reduce(lambda so_far, add: add(so_far), reversed(options), command)
 
 
 class ContextCommand(click.Command):
@@ -82,7 +87,7 @@ class Recipe(ContextCommand):
 def _read_config(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
     if value is None:
         return
-    from toolkit.core.config_file import read_options
+    from toolkit.core.yaml_file import read_options
 
     path = ctx.obj.config_file = ctx.obj.find(value)
     names = {p.opts[0][2:].replace("-", "_"): p.name for p in ctx.command.params if p is not param}
@@ -90,62 +95,32 @@ def _read_config(ctx: click.Context, param: click.Parameter, value: str | None) 
     ctx.default_map = {**(ctx.default_map or {}), **given}
 
 
-def run_options(command: F) -> F:
-    """Add the options of a recipe that starts workers."""
-    options = [
-        setting(
-            "--device",
-            type=click.Choice(["auto", "cpu", "cuda"]),
-            default="auto",
-            help="auto takes CUDA if every side can compute on it.",
-        ),
-        setting(
-            "--threads",
-            type=OrAuto(click.IntRange(1, 1024)),
-            metavar="N|auto",
-            default="auto",
-            help="CPU threads of each side. auto is the number of physical cores.",
-        ),
-        setting(
-            "--seed",
-            type=click.IntRange(0, 2**32 - 1),
-            metavar="N",
-            default=defaults.SEED,
-            help="For all draws.",
-        ),
-        setting(
-            "--timeout",
-            type=FiniteRange(0, min_open=True),
-            metavar="SECONDS",
-            default=defaults.TIMEOUT_S,
-            help="How long a worker may take for one request before it counts as hung.",
-        ),
-    ]
-    return with_options(options, output_options(command))
-
-
-def output_options(command: F) -> F:
-    """Add the options that every recipe has."""
-    options = [
-        click.option("--experiment", metavar="NAME", help="MLflow experiment, made if it is new."),
-        click.option("--run-name", metavar="NAME", help="Name of the MLflow run."),
-        click.option(
-            "--config",
-            metavar="FILE.yaml",
-            is_eager=True,
-            expose_value=False,
-            callback=_read_config,
-            help="Read options from a file. Flags win.",
-        ),
-        click.option(
-            "--check", is_flag=True, help="Exit 1 unless the result passes, as said above."
-        ),
-        click.option("--json", "as_json", is_flag=True, help="Print result.json and nothing else."),
-    ]
-    return with_options(options, command)
-
-
-def with_options(options: Sequence[Callable[[F], F]], command: F) -> F:
-    for option in reversed(options):
-        command = option(command)
-    return command
+output_options = group(
+    click.option("--experiment", metavar="NAME", help="MLflow experiment, made if it is new."),
+    click.option("--run-name", metavar="NAME", help="Name of the MLflow run."),
+    click.option(
+        "--config",
+        metavar="FILE.yaml",
+        is_eager=True,
+        expose_value=False,
+        callback=_read_config,
+        help="Read options from a file. Flags win.",
+    ),
+    click.option("--check", is_flag=True, help="Exit 1 unless the result passes, as said above."),
+    click.option("--json", "as_json", is_flag=True, help="Print result.json and nothing else."),
+)
+# Of a recipe that starts workers.
+run_options = group(
+    setting("--device", DEVICE, "auto", "auto takes CUDA if every side can compute on it."),
+    optional(
+        "--threads N", THREADS, "auto", "CPU threads of each side. auto is the physical cores."
+    ),
+    setting("--seed N", whole(0, 2**32 - 1), defaults.SEED, "For all draws."),
+    setting(
+        "--timeout SECONDS",
+        POSITIVE,
+        defaults.TIMEOUT_S,
+        "How long a worker may take for one request before it counts as hung.",
+    ),
+    output_options,
+)

@@ -1,11 +1,9 @@
-"""The options of every recipe that holds a candidate against a reference."""
-
-from functools import partial
+"""The options of every recipe that compares a candidate with a reference."""
 
 import click
 
-from recipes.options.common import F, setting, with_options
-from recipes.options.types import FiniteRange, OrAuto
+from recipes.options.common import group, optional, setting
+from recipes.options.types import FRACTION, TEXT
 from toolkit.backends.registry import BACKENDS
 from toolkit.core import defaults
 
@@ -17,34 +15,19 @@ class _Backends(click.Choice[str]):
         self.choices, self.case_sensitive = BACKENDS.keys(), True  # type: ignore[assignment]
 
 
-def side_options(command: F) -> F:
-    backend = partial(setting, type=_Backends())
-    python = partial(setting, type=OrAuto(click.STRING), metavar="PYTHON|auto", default="auto")
-    options = [
-        backend("--reference", default=defaults.REFERENCE, help="The side that is trusted."),
-        backend("--candidate", default=defaults.CANDIDATE, help="The side that is tested."),
-        python("--reference-python", help="The reference's interpreter, or its environment."),
-        python("--candidate-python", help="The candidate's. auto is the backend's own."),
-    ]
-    return with_options(options, command)
-
-
-def timing_options(command: F) -> F:
-    options = [
-        setting(
-            "--margin",
-            type=FiniteRange(0, 1, max_open=True),
-            metavar="FRACTION",
-            default=defaults.MARGIN,
-            help="Times closer than this are equivalent.",
-        ),
-        setting(
-            "--allocator",
-            type=click.Choice(["auto", "steady", "system"]),
-            default="auto",
-            help="steady times with malloc keeping freed memory, which takes out the chance "
-            "cost of page faults. system leaves malloc as in a plain script. auto is steady with "
-            "glibc.",
-        ),
-    ]
-    return with_options(options, command)
+side_options = group(
+    setting("--reference", _Backends(), defaults.REFERENCE, "The side that is trusted."),
+    setting("--candidate", _Backends(), defaults.CANDIDATE, "The side that is tested."),
+    optional("--reference-python PYTHON", TEXT, "auto", "Its interpreter, or its environment."),
+    optional("--candidate-python PYTHON", TEXT, "auto", "The same. auto is the backend's own."),
+)
+timing_options = group(
+    setting("--margin FRACTION", FRACTION, defaults.MARGIN, "Closer times are equivalent."),
+    setting(
+        "--allocator",
+        click.Choice(["auto", "steady", "system"]),
+        "auto",
+        "steady times with malloc keeping freed memory, which takes out the chance cost of page "
+        "faults. system leaves malloc as in a plain script. auto is steady with glibc.",
+    ),
+)

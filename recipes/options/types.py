@@ -19,6 +19,14 @@ class FiniteRange(click.FloatRange):
         return number
 
 
+whole, TEXT = click.IntRange, click.STRING
+POSITIVE = FiniteRange(0, min_open=True)
+FRACTION = FiniteRange(0, 1, max_open=True)
+BUDGET, SOME_BUDGET = FiniteRange(0, 86_400), FiniteRange(0, 86_400, min_open=True)  # seconds
+DEVICE = click.Choice(["auto", "cpu", "cuda"])
+THREADS = whole(1, 1024)
+
+
 class Shape(click.ParamType[tuple[int, ...]]):
     """Positive sizes: 3,224,224 or 3x224x224, with or without brackets."""
 
@@ -32,7 +40,7 @@ class Shape(click.ParamType[tuple[int, ...]]):
 
 
 class Listed(click.ParamType[tuple[Any, ...]]):
-    """Values of another type, apart by commas, semicolons or spaces. Repeats are dropped."""
+    """Values of another type, separated by commas, semicolons or spaces. Repeats are dropped."""
 
     def __init__(self, item: click.ParamType[Any]) -> None:
         self.item, self.name = item, f"list of {item.name}"

@@ -4,8 +4,9 @@ import json
 
 import click
 
-from recipes.options import crnn as crnn_options
+from recipes.options import crnn
 from recipes.options.common import ContextCommand
+from recipes.options.types import DEVICE
 from toolkit.core import defaults
 from toolkit.core.errors import InputError
 from toolkit.runs.context import RunContext
@@ -13,10 +14,8 @@ from toolkit.runs.context import RunContext
 
 @click.command(cls=ContextCommand)
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
-@click.option("--model", metavar="URI|FILE", default=crnn_options.CHAMPION_URI, show_default=True)
-@crnn_options.stored_alphabet_option
-@crnn_options.direction_option
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@crnn.stored_model_options
+@click.option("--device", type=DEVICE, default="auto")
 @click.option("--json", "as_json", is_flag=True, help="Print each text with its confidence.")
 def ocr(
     context: RunContext,

@@ -13,8 +13,8 @@ from support import TINY
 from recipes.cli import main
 from recipes.compare import compare
 from recipes.options.types import Shape
-from toolkit.core.config_file import MAX_BYTES, read_options
 from toolkit.core.errors import InputError
+from toolkit.core.yaml_file import MAX_CONFIG_BYTES, read_options
 from toolkit.parity.zoo import TORCHVISION_ONLY, ZOO, resolve_model, split_models
 
 
@@ -147,7 +147,7 @@ def test_arguments_as_mlflow_run_passes_them(tmp_path, monkeypatch):
         (b"steps=1", "must hold lines of the form"),
         (b"\tsteps: 1", "tab"),
         (b"# gr\xf6\xdfe\nsteps: 1", "Save it as UTF-8"),
-        (b"#" * (MAX_BYTES + 1), "over 64 KB"),
+        (b"#" * (MAX_CONFIG_BYTES + 1), "over 64 KB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -35,7 +35,7 @@ def timed(calls_s, budget_s, broken=None):
 
     time_suite(
         open_round,
-        len(calls_s),
+        range(len(calls_s)),
         budget_s,
         blocks_s=[0.01, 0.01],
         allocator="steady",

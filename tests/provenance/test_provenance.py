@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from support import ROOT, git
 
 from toolkit.core.errors import SamerunError
-from toolkit.core.repeats import Repeats
+from toolkit.core.job import Repeats
 from toolkit.provenance import snapshot
 from toolkit.provenance.capture import capture
 from toolkit.provenance.secrets import masked
-from toolkit.runs.rerun.environments import rebuilt_python
+from toolkit.runs.rerun.staging import rebuilt_python
 from toolkit.runs.rerun.values import value_differences, verdict_of
 
 KEY = "-----BEGIN " + "RSA PRIVATE KEY-----"

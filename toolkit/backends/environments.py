@@ -58,19 +58,14 @@ class Environment:
         target = self.folder
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(f"{target}.lock")
             try:
-                lock.acquire(blocking=False)
+                held = (lock := filelock.FileLock(f"{target}.lock")).acquire(blocking=False)
             except filelock.Timeout:
-                log.info(
-                    "Waiting for another process that is building the %s environment", self.title
-                )
-                lock.acquire()
-            try:
+                log.info("Waiting for another process to build the %s environment", self.title)
+                held = lock.acquire()
+            with held:
                 if not self.built_python():
                     self._build(target)
-            finally:
-                lock.release()
         except OSError as error:
             raise SamerunError(
                 f"Cannot build the {self.title} environment in {target.parent}: {error.strerror}. "
@@ -79,12 +74,8 @@ class Environment:
         return target / "bin" / "python"
 
     def _build(self, target: Path) -> None:
-        log.info(
-            "Building the %s environment, once (about %d GB), in %s",
-            self.title,
-            self.size_gb,
-            target,
-        )
+        size = f"about {self.size_gb} GB"
+        log.info("Building the %s environment, once (%s), in %s", self.title, size, target)
         partial = target.with_name(f"{target.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)  # left by a build that was killed
         partial.mkdir()

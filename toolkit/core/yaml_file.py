@@ -1,17 +1,19 @@
-"""Parses a user's YAML file into nodes. Nothing is constructed, so no tag can run code."""
+"""Reads a user's YAML file. Nothing is constructed, so no tag can run code."""
 
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from .errors import InputError
+from .errors import InputError, suggest
 
 MAX_DEPTH = 12
 MAX_VALUES = 100_000  # with every alias written out
 _TAG = "tag:yaml.org,2002:"
+MAX_CONFIG_BYTES = 64 * 1024
 
 
 def compose(path: Path, option: str, max_bytes: int) -> yaml.Node | None:
@@ -112,3 +114,18 @@ def _scalar(node: yaml.ScalarNode) -> Any:
             return kind(text)
     special = {".nan": math.nan, ".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}
     return special.get(text.lower(), text)
+
+
+def read_options(path: Path, known: Collection[str]) -> dict[str, str]:
+    """Return `name: text` for --config. Names ignore case, and may use - or _."""
+    root = compose(path, "--config", MAX_CONFIG_BYTES)
+    options: dict[str, str] = {}
+    for place, key, values in flat_entries(path, root, "batch_size: 4") if root else ():
+        name = key.lower().lstrip("-").replace("-", "_")
+        if name not in known:
+            hint = suggest(name, known) or f" The options are: {', '.join(known)}."
+            raise InputError(f"{place}: unknown option {key!r}.{hint}")
+        if name in options:
+            raise InputError(f"{place}: {name} is given twice.")
+        options[name] = ",".join(values)
+    return options

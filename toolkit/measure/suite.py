@@ -4,9 +4,12 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import TypeVar
 
 from ..backends.config import Allocator
 from .timing import MIN_PAIRS, Sample, Sampler, TimedSide
+
+T = TypeVar("T")
 
 ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
 _WARM_UP_PAIRS = 10  # as long as this many take is always allowed
@@ -17,22 +20,22 @@ class Untimeable(Exception):
 
 
 def time_suite(
-    open_round: Callable[[], AbstractContextManager[Callable[[int], Sequence[TimedSide]]]],
-    count: int,
+    open_round: Callable[[], AbstractContextManager[Callable[[T], Sequence[TimedSide]]]],
+    things: Sequence[T],
     budget_s: float,
     *,
     blocks_s: Sequence[float],
     allocator: Allocator,
     seed: int,
-    record: Callable[[int, Sample], None],
+    record: Callable[[T, Sample], None],
     clock: Callable[[], float] = time.monotonic,
 ) -> None:
-    """Share the budget among `count` items, and hand each sample to `record` with its item.
+    """Share the budget among these items, and hand each sample to `record` with its item.
 
     A round yields a function that makes an item ready and returns its sides. The budget starts
     once the first round is open. It is overrun only for one round of `MIN_PAIRS` pairs each.
     """
-    rng, items = random.Random(seed), list(range(count))
+    rng, items = random.Random(seed), list(range(count := len(things)))
     min_s = [0.0] * count  # of each item in a round, once that is known
     calls: dict[int, list[int]] = {}  # so that only the first round must find a block's size
     deadline = start_up_s = 0.0
@@ -57,7 +60,7 @@ def time_suite(
                 if index and started + min_s[item] > deadline:
                     continue  # the last round may be a part of one
                 try:
-                    sampler = Sampler(stage(item), index, clock)
+                    sampler = Sampler(stage(things[item]), index, clock)
                     staging_s = clock() - started
                     sampler.allocator = allocator
                     sampler.calls = calls.setdefault(item, sampler.calls)
@@ -68,7 +71,7 @@ def time_suite(
                     min_s[item] = staging_s + (warm_pairs + MIN_PAIRS) * sampler.pair_s
                     pairs = int((share_s - overhead_s) / sampler.pair_s)
                     for sample in sampler.samples(pairs, started + share_s, rng):
-                        record(item, sample)
+                        record(things[item], sample)
                 except Untimeable:
                     items.remove(item)
                     min_s[item] = 0.0

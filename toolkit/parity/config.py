@@ -1,12 +1,14 @@
-"""The options that name two models, for the recipes that compare or time a pair."""
+"""The options that name models and their inputs, for the recipes that run any."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..backends.config import Options, SidesConfig, checked_pythons
+from ..backends.config import Options, SidesConfig, WorkerConfig, checked_pythons
 from ..backends.registry import BACKENDS, ROLES
 from ..core.errors import InputError
 from ..core.files import Locate
+from .batches import Batches, batch_form
+from .input_files import RealInputs
 from .name_map import NameMap
 from .zoo import ModelSource, resolve_model
 
@@ -19,6 +21,24 @@ class PairConfig(SidesConfig):
     @property
     def models(self) -> tuple[ModelSource, ModelSource]:
         return self.model, self.candidate_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchConfig(WorkerConfig):
+    batch_size: int
+    input_shape: tuple[int, ...]
+    inputs: RealInputs | None
+
+    @property
+    def batches(self) -> Batches:
+        return Batches(self.seed, self.batch_size, self.input_shape, self.inputs)
+
+
+def settle_batch(options: Options, model: ModelSource, inputs: RealInputs | None) -> dict[str, Any]:
+    size, shape = batch_form(
+        options["batch_size"], options["input_shape"], model.input_shape, inputs
+    )
+    return {"batch_size": size, "input_shape": shape, "inputs": inputs}
 
 
 def settle_pair(options: Options, locate: Locate, names: NameMap | None) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from ..backends.proxy import together
 from ..core.arrays import Output
 from .batches import Batches
 from .pair import Pair
-from .steps import Step
 from .tensors import joint_gap
+from .verdict import Step
 
 # Sound kernels that sum in another order differ by a few times. Half precision costs a thousand.
 _FINDING_FACTOR = 30

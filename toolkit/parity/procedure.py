@@ -1,6 +1,6 @@
-"""The checks behind the verdict, from equal weights before every step."""
+"""The checks behind the verdict: training from equal weights before every step, or inference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -9,14 +9,13 @@ import numpy as np
 
 from ..backends.proxy import together
 from ..core.arrays import Inputs, Output, arrays_of, map_inputs
-from ..worker.protocols import StepOutput, TrainingBatch
+from ..worker.protocols import Runner, StepOutput, TrainingBatch
 from .batches import Batches, Stream, generator
 from .pair import Pair
 from .replay import replay
-from .rules import Rule
-from .steps import Step
+from .rules import FLOAT32, Rule
 from .tensors import Gap, group_errors, joint_gap, measure_gap, output_error, output_gaps
-from .verdict import Check, Parity, parity_of, summarise
+from .verdict import Check, Parity, Step, parity_of, summarise
 
 _FLOAT32_ROUNDING = 2.0**-24
 _FLOAT64_ROUNDING = 2.0**-53
@@ -158,3 +157,18 @@ def _forward_gaps(ours: StepOutput, theirs: StepOutput) -> dict[str, dict[str, G
         "output": output_gaps("output", ours.output, theirs.output),
         "loss": {"loss": measure_gap(np.asarray(ours.loss), np.asarray(theirs.loss))},
     }
+
+
+def compare_inference(sides: Sequence[Runner], batches: Batches, count: int) -> Parity:
+    """Judge the outputs of `count` batches in float32: all there is when a side cannot train."""
+    reference, checks = sides[0], []
+    move = partial(FLOAT32.jittered, rng=generator(batches.seed, Stream.JITTER))
+    for index in range(count):
+        inputs = batches.inputs(Stream.EVALUATION, index)
+        ours, theirs = together(side.infer for side in sides)(inputs)
+        if index == 0:
+            sensitivity = joint_gap(ours, reference.infer(batches.contrast())).relative_l2()
+        noise = output_error(ours, reference.infer(map_inputs(inputs, move)))
+        gaps = output_gaps("eval_output", ours, theirs)
+        checks.append(FLOAT32.within(noise, "eval_output", index, gaps))
+    return parity_of(checks, sensitivity, count, count, "float32")

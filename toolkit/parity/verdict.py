@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from .steps import Step
-from .tensors import Gap, group_errors
+from ..worker.protocols import StepOutput
+from .tensors import Gap, group_errors, joint_gap
 
 # Clean zoo models stay under 1e-6, and the subtlest real faults show at 1e-4.
 TOLERANCE = 1e-5
@@ -27,6 +27,27 @@ PHASES = {
     "layer_gradients": "backward",  # under the float32 rule only
     "update": "optimizer",
 }
+
+
+@dataclass(frozen=True)
+class Step:
+    """Both losses, and how far the candidate's output is from the reference's."""
+
+    step: int
+    reference_loss: float
+    candidate_loss: float
+    loss_difference: float  # absolute
+    output_largest: float  # absolute
+    output_mean: float  # absolute
+    output_relative: float  # L2 norm of the difference over that of the reference
+
+    @classmethod
+    def of(cls, step: int, reference: StepOutput, candidate: StepOutput) -> Self:
+        gap = joint_gap(reference.output, candidate.output)
+        losses = reference.loss, candidate.loss
+        return cls(
+            step, *losses, abs(losses[0] - losses[1]), gap.largest, gap.mean, gap.relative_l2()
+        )
 
 
 @dataclass(frozen=True)

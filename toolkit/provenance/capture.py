@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..core.job import Repeats
 from ..core.packages import installed_packages
-from ..core.repeats import Repeats
 from . import handover, machine, sources
 from .git import Checkout
 from .secrets import masked

@@ -20,7 +20,7 @@ def counter_table(
     for count in counts:
         figures = [giga(count.flops), f"{count.params:,}"] if count.flops else ["failed", ""]
         off = "" if count.deviation is None else f"{count.deviation:+.1%}"
-        flag = f"over {MAX_DEVIATION:.0%} off: " * count.flagged
+        flag = f"over {MAX_DEVIATION:.0%} off: " if count.flagged else ""
         rows.append([f"{count.counter} ({count.side})", *figures, flag + off])
     return [["counter", unit, "parameters", "against samerun"], *rows] if rows else []
 
@@ -58,7 +58,9 @@ def uncounted_text(uncounted: Sequence[Uncounted]) -> str:
     calls: Counter[str] = Counter()
     for item in uncounted:
         calls[item.operator] += item.calls
-    return ", ".join(f"{name} ({count} call{'s' * (count > 1)})" for name, count in calls.items())
+    return ", ".join(
+        f"{name} ({count} call{'s' if count > 1 else ''})" for name, count in calls.items()
+    )
 
 
 def _share(part: int, whole: int) -> str:

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ..core.outcome import Outcome
+from ..core.job import Outcome
 
 COLOURS = {"reference": "#0b63b6", "candidate": "#d9620b"}
 
@@ -72,16 +72,22 @@ class _RatioTicks(LogLocator):
         return [tick for tick in locator.tick_values(vmin, vmax) if tick > 0]
 
 
+def written(write: Callable[..., object], **options: Any) -> bytes:
+    """Return what a function such as `savefig` writes into the file that it is given."""
+    write(file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
 def png_source(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def embed(axes: Axes) -> dict[str, str]:
     """Return the `src` and `alt` of an image."""
-    figure, svg = axes.get_figure(root=True), io.BytesIO()
+    figure = axes.get_figure(root=True)
     assert figure is not None
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    svg = written(figure.savefig, format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
     return {"src": source, "alt": axes.get_title("left")}

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from .. import __version__
+from ..backends.config import WorkerConfig
 from ..core.errors import CheckFailed, SamerunError
 from ..core.files import replacing, write_atomically
 from ..core.interrupts import allow_interrupts, shielded
-from ..core.job import Job
-from ..core.outcome import Outcome, Status
+from ..core.job import Job, Outcome, Repeats, Status
 from ..core.records import FINDING_TAG, Record
-from ..core.repeats import Repeats
 from ..core.result_file import RESULT_FILE, as_json_text, result_json
 from ..provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Provenance, capture
 from ..provenance.snapshot import write_zip
@@ -179,6 +178,10 @@ class _Attempt(Generic[R]):
         page = plan.report(result, outcome) if plan.report else summary_page(summary, outcome)
         files = {REPORT_FILE: page, **table_files(tables)}
         record.tags |= table_tags(tables)
+        if isinstance(plan.config, WorkerConfig):  # what `auto` came to
+            record.params["resolved.threads"] = str(plan.config.threads)
+        if device := getattr(result, "device", None):
+            record.params["resolved.device"] = device.name
         if self._provenance:
             provenance = replace(self._provenance, workers=self._context.pool.described)
             files[PROVENANCE_FILE] = as_json_text(provenance)

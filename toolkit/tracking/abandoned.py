@@ -37,7 +37,7 @@ def close_abandoned(store: Store) -> Running:
         for run in list(_running(client)):
             owner, run_id = Owner.parse(run.data.tags.get(OWNER_TAG, "")), run.info.run_id
             if owner is None or (is_gone := owner.is_gone()) is None:
-                found.elsewhere += [run_id] * ("samerun.recipe" in run.data.tags)
+                found.elsewhere += [run_id] if "samerun.recipe" in run.data.tags else []
             elif not is_gone:
                 found.alive.append(run_id)
             elif client.get_run(run_id).info.status == "RUNNING":  # it may just have ended

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError, SamerunError
-from ..core.outcome import Status
+from ..core.job import Status
 from ..core.records import Record
 from .runs import Run
 from .store import Store

@@ -18,7 +18,7 @@ from mlflow.utils import name_utils
 from .. import __version__
 from ..core.errors import InputError, SamerunError
 from ..core.files import can_write_in, replacing
-from ..core.outcome import Status
+from ..core.job import Status
 from ..core.records import Record
 from ..core.result_file import RESULT_FILE
 from ..provenance.machine import user_name

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ..core.outcome import Status
+from ..core.job import Status
 from ..provenance.sources import own_folder
 from .store import Store
 

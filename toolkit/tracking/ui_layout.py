@@ -36,4 +36,4 @@ def opening_link(store: Store, port: int) -> str:
         newest = client.search_runs(list(experiments), max_results=1)
     home = newest[0].info.experiment_id if newest else "0"
     has_view = bool(newest) and _VIEW_TAG in experiments[home].tags
-    return store.link(home, port=port) + f"&viewStateShareKey={_VIEW}" * has_view
+    return store.link(home, port=port) + (f"&viewStateShareKey={_VIEW}" if has_view else "")

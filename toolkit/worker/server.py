@@ -1,9 +1,12 @@
 """Answers the host's requests, one at a time."""
 
+import ctypes
 import gc
 import importlib
 import os
 import platform
+import re
+import resource
 import socket
 import sys
 import traceback
@@ -16,10 +19,12 @@ import numpy as np
 
 from ..core.errors import InputError, one_line
 from ..core.packages import installed_packages
-from . import memory, wire
+from . import wire
 from .failures import is_out_of_memory
 from .models import import_file
 from .protocols import Runtime
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's names for mallopt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +76,25 @@ class Session:
         self.targets.append(make(self.targets[1]))
         return len(self.targets) - 1
 
-    def peak_resident_bytes(self) -> int:
-        return memory.peak_resident_bytes()
-
     def steady_allocator(self) -> None:
-        memory.steady_allocator()
+        """Make glibc's malloc keep what is freed, for the rest of this process's life.
+
+        By default it returns some memory after each step and faults it in again. How much depends
+        on the heap's chance layout, so two processes of one program can differ by 30% for good.
+        """
+        mallopt = ctypes.CDLL(None).mallopt
+        if not (mallopt(_M_TRIM_THRESHOLD, -1) and mallopt(_M_MMAP_MAX, 0)):
+            raise RuntimeError("malloc refused the settings. Use --allocator system.")
+
+    def peak_resident_bytes(self) -> int:
+        """Return the most memory that this process has held in RAM."""
+        if sys.platform == "linux":
+            # Not ru_maxrss: on Linux it survives exec, so it starts at the host's size.
+            match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+            if match:
+                return int(match[1]) * 1024
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
     def answer(self, request: Request) -> Any:
         try:

@@ -15,11 +15,11 @@ from support import ROOT
 from toolkit.core.errors import InputError
 from toolkit.features.crnn.alphabet import NAMED
 from toolkit.features.crnn.checkpoints import Checkpoint, read_checkpoint
+from toolkit.features.crnn.config import Optimisation
 from toolkit.features.crnn.feed import Feed
 from toolkit.features.crnn.fonts import shipped_fonts, useful_fonts
 from toolkit.features.crnn.generator import Generator
 from toolkit.features.crnn.launch import Launch
-from toolkit.features.crnn.optimisation import Optimisation
 from toolkit.features.crnn.samerun_crnn.lines import Design, frames_needed
 from toolkit.features.crnn.samerun_crnn.networks import build_network
 from toolkit.features.crnn.samerun_crnn.reader import read_lines

@@ -6,21 +6,17 @@ from pathlib import Path
 from ...backends.config import Options
 from ...core.errors import InputError
 from ...core.files import Locate, readable
-from ...parity.batches import Batches, batch_form
-from ...parity.config import PairConfig, settle_pair
+from ...parity.config import BatchConfig, PairConfig, settle_batch, settle_pair
 from ...parity.input_files import RealInputs, real_inputs
 from ...parity.name_map import NameMap, read_name_map
 from ...parity.zoo import split_models
 
 
 @dataclass(frozen=True)
-class CompareConfig(PairConfig):
-    batch_size: int
-    input_shape: tuple[int, ...]
+class CompareConfig(PairConfig, BatchConfig):
     steps: int
     time_budget_s: float
     weights: Path | None = None
-    inputs: RealInputs | None = None
 
     def __post_init__(self) -> None:
         """Hold a caller from Python to the ranges that Click holds the command to."""
@@ -36,22 +32,15 @@ class CompareConfig(PairConfig):
         if broken := [demand for demand, met in demands.items() if not met]:
             raise InputError(f"{broken[0]}.")
 
-    @property
-    def batches(self) -> Batches:
-        return Batches(self.seed, self.batch_size, self.input_shape, self.inputs)
-
 
 def compare_config(
     options: Options, locate: Locate, names: NameMap | None, inputs: RealInputs | None
 ) -> CompareConfig:
     """Resolve what a user asks for, on the command line or from Python."""
     pair, weights = settle_pair(options, locate, names), options["weights"]
-    usual = pair["model"].input_shape
-    size, shape = batch_form(options["batch_size"], options["input_shape"], usual, inputs)
+    batch = settle_batch(options, pair["model"], inputs)
     weights = readable(locate(weights), "the weights file") if weights else None
-    return CompareConfig.of(
-        options, **pair, batch_size=size, input_shape=shape, weights=weights, inputs=inputs
-    )
+    return CompareConfig.of(options, **pair, **batch, weights=weights)
 
 
 def compare_configs(options: Options, locate: Locate) -> list[tuple[dict[str, str], CompareConfig]]:

@@ -21,10 +21,9 @@ from ...measure.speed import Speed, summarise_speed
 from ...measure.timing import Sample, time_pairs
 from ...parity.batches import Stream
 from ...parity.blame import Locator
-from ...parity.inference import compare_inference
 from ...parity.pair import Pair, Reference, build_pair
 from ...parity.precision import train_freely
-from ...parity.procedure import ParityTest
+from ...parity.procedure import ParityTest, compare_inference
 from ...parity.rules import FLOAT32, FLOAT64, Rule
 from ...parity.weights import make_start, read_weights, save_checkpoint, start_from, state_digest
 from ...worker.flops.counters import Counters

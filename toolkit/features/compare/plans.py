@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...runs.context import RunContext
 from ...runs.harness import Plan, execute_child
 from . import report, sweep_report

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from ...backends.registry import ROLES
 from ...core.records import Record
-from ...parity.steps import Step
+from ...parity.verdict import Step
 from .config import CompareConfig
 from .result import CompareResult
 from .sweep import SweepResult
@@ -18,12 +18,9 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
             "resolved.batch_size": str(config.batch_size),
             "resolved.candidate_model": str(config.candidate_model),
             "resolved.input_shape": ",".join(map(str, config.input_shape)),
-            "resolved.threads": str(config.threads),
         },
         tags={"parity.verdict": result.parity.verdict, "speed.verdict": result.speed.verdict},
     )
-    if result.device:
-        record.params["resolved.device"] = result.device.name
     if result.parity.checks:
         record.tags["parity.rule"] = result.parity.rule
     if layers := [

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from ...backends.devices import DeviceChoice
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from ...measure.counts import Count
 from ...measure.flops import Cost
 from ...measure.memory import Memory

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from ...core.errors import InputError, SamerunError
-from ...core.job import Job
-from ...core.outcome import Outcome, Status
-from ...core.repeats import Repeats
+from ...core.job import Job, Outcome, Repeats, Status
 from ...measure.ratios import SpeedVerdict
 from ...parity.verdict import Fault, Verdict
 from .config import CompareConfig

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...parity.verdict import fault_text
 from ...report.cost_text import giga
 from ...report.page import render

@@ -6,8 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from ...core.errors import InputError
-from ...core.files import Locate
-from ...core.text_files import text_lines
+from ...core.files import Locate, text_lines
 
 MAX_CHARACTERS = 100_000
 NAMED = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...core.text_files import text_lines
+from ...core.files import text_lines
 from .alphabet import normalised
 
 MAX_BYTES = 64 * 2**20
@@ -24,7 +24,7 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class Corpus:
-    text: str  # apart by single spaces
+    text: str  # separated by single spaces
     is_word_list: bool
 
     def line(self, rng: random.Random, length: int) -> str:
@@ -52,7 +52,8 @@ class Corpus:
             kind, word = rng.random(), self.word(rng)
             if kind < 0.12:
                 number = str(rng.randrange(10 ** rng.randint(1, 4)))
-                return number + f".{rng.randrange(100)}" * (kind < 0.03)
+                decimal = f"{number}.{rng.randrange(100)}"
+                return decimal if kind < 0.03 else number
             if kind < 0.16:
                 return f"{word[:1].upper()}."  # an initial
             return word.upper() if kind < 0.23 else word.capitalize() if kind < 0.4 else word

@@ -1,12 +1,15 @@
-"""A CRNN's training from start to end: data, epochs, checkpoints, and the registry."""
+"""A CRNN's training from start to end, and the scoring of a stored one."""
 
 import logging
 import math
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 from ...backends.devices import choose_device
+from ...backends.pool import Pool
 from ...backends.proxy import together
 from ...core.errors import InputError
 from ...core.files import write_atomically
@@ -14,13 +17,15 @@ from ...core.interrupts import shielded
 from ...core.job import Job
 from ...measure.flops import summarise_cost
 from ...runs.context import RunContext
-from .config import BEST, LAST, TrainConfig, epoch_file
+from .alphabet import named
+from .config import BEST, LAST, EvalConfig, TrainConfig, epoch_file
 from .feed import Feed
+from .labels import read_labels
 from .real_lines import Audit
 from .recogniser import Recogniser
 from .record import CrnnTracker
 from .registration import SERVABLE, register
-from .result import FLOPS_LENGTH_PX, Epoch, TrainResult
+from .result import FLOPS_LENGTH_PX, Epoch, EvalResult, TrainResult
 from .scoring import LabelledLine, Score, score_lines
 from .training_data import TrainingData, gather, settle_design
 
@@ -202,3 +207,35 @@ class Training(Job[TrainResult]):
 
         if self._name:
             self.note(registration=register(self._context, self._name, uri, score.cer or 0, cer_of))
+
+
+class Evaluation(Job[EvalResult]):
+    def __init__(self, config: EvalConfig, pool: Pool) -> None:
+        self.result = EvalResult()
+        self._config, self._pool = config, pool
+
+    def run(self) -> EvalResult:
+        config, audit, seen = self._config, Audit(), set[str]()
+        specs = [config.lone_worker("crnn")]
+        device = choose_device(self._pool, config.device, specs)
+        with self._pool.running(specs, device.name) as workers:
+            recogniser = Recogniser(workers)
+            digest = recogniser.load(config.weights, config.alphabet, config.direction)
+            design = recogniser.design
+            self.result = EvalResult(device=device, design=design, weights_sha256=digest)
+            entries = chain.from_iterable(map(read_labels, config.data))
+
+            def samples() -> Iterator[LabelledLine]:
+                for entry, line in audit.prepared(entries, design, to_learn=False):
+                    seen.update(entry.text)
+                    yield entry.name, line, entry.text
+
+            score = score_lines(recogniser.first.read, samples())
+        self.note(**vars(score), **audit.fields())
+        if not score.samples:
+            raise InputError(f"--data has no line that can be used: {audit.in_full()}")
+        if unknown := seen - set(design.alphabet):
+            log.info(
+                "These count as errors, because the model cannot write them: %s", named(unknown)
+            )
+        return self.result

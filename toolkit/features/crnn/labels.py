@@ -13,7 +13,7 @@ from typing import Any
 import lmdb
 
 from ...core.errors import InputError
-from ...core.text_files import text_lines
+from ...core.files import text_lines
 from .alphabet import normalised
 from .samerun_crnn.lines import BadImage
 
@@ -190,7 +190,7 @@ def _listing(path: Path) -> Iterator[Labelled]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield the numbered lines. Those of one quoted cell come as one, apart by CR."""
+    """Yield the numbered lines. Those of one quoted cell come as one, joined by CR."""
     held: list[tuple[int, str]] = []
     for number, line in enumerate(map(str.strip, text_lines(path)), 1):
         if held and (_ENTRY.fullmatch(line) or len(held) > _MAX_CELL_LINES):

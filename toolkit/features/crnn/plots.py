@@ -1,6 +1,5 @@
 """A CRNN's learning curves, its weights by epoch, and a picture of what it reads."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from ...report.page import COLOURS, new_plot
+from ...report.page import COLOURS, new_plot, written
 from . import fonts
 from .result import Epoch
 from .samerun_crnn.lines import CROSS_PX, Design
@@ -62,8 +61,11 @@ def histograms_png(epochs: Sequence[Epoch]) -> bytes:
         axes.set_yticks([])
         axes.tick_params(labelsize=7)
         axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.savefig(file := io.BytesIO(), format="png", dpi=110)
-    return file.getvalue()
+    return written(figure.savefig, format="png", dpi=110)
+
+
+def line_png(design: Design, reading: Reading) -> bytes:
+    return written(line_image(design, reading).save, format="png")
 
 
 def line_image(design: Design, reading: Reading) -> Image.Image:
@@ -71,11 +73,6 @@ def line_image(design: Design, reading: Reading) -> Image.Image:
     pixels = reading.line[:_MAX_SHOWN_PX]
     pixels = 255 - pixels if design.arch == "compact" else pixels
     return Image.fromarray(pixels.T if design.direction == "horizontal" else np.rot90(pixels))
-
-
-def png(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 def predictions_png(
@@ -94,4 +91,4 @@ def predictions_png(
         font = max(known, key=lambda font: len(fonts.drawn_by(font) & set(text)))
         colour = "#b3261e" if reading.edits else "#1a7f37"
         pen.text((12, 12 + row * row_px + CROSS_PX), text, colour, fonts.sized(font, 17))
-    return png(sheet)
+    return written(sheet.save, format="png")

@@ -82,8 +82,6 @@ class CrnnTracker:
 
 def eval_record(result: EvalResult) -> Record:
     record = Record()
-    if result.device:
-        record.params["resolved.device"] = result.device.name
     if design := result.design:
         record.params |= {"resolved.arch": design.arch, "resolved.direction": design.direction}
         record.params["resolved.characters"] = str(len(design.alphabet))

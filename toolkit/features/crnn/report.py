@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...report.page import embed, png_source, render
 from . import plots as crnn_plots
 from .real_lines import skipped_text
@@ -75,9 +75,7 @@ def crnn_page(title: str, result: EvalResult, outcome: Outcome) -> str:
         plots=[embed(axes) for axes in crnn_plots.curves(epochs)] if epochs else [],
         histograms=png_source(crnn_plots.histograms_png(epochs)) if epochs else None,
         readings={
-            name: [
-                (png_source(crnn_plots.png(crnn_plots.line_image(design, r))), r) for r in readings
-            ]
+            name: [(png_source(crnn_plots.line_png(design, r)), r) for r in readings]
             for name, readings in groups.items()
             if readings and design
         },

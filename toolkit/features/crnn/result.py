@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ...backends.devices import DeviceChoice
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from .real_lines import Skipped
 from .samerun_crnn.lines import Design
 from .scoring import Score

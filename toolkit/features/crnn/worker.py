@@ -16,8 +16,8 @@ from ...worker.flops.count import Counted, count_macs
 from ...worker.runners.eager.adapter import Adapter
 from . import checkpoints
 from .checkpoints import Checkpoint
+from .config import Optimisation
 from .feed import Feed
-from .optimisation import Optimisation
 from .result import Progress
 from .samerun_crnn.lines import CROSS_PX, Design, Line
 from .samerun_crnn.networks import build_network

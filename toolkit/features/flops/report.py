@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...report import cost_text
 from ...report.page import COLOURS, embed, new_plot, render
 from ...report.terminal import Table, batch_text, table_lines
@@ -26,11 +26,7 @@ def complaint(result: FlopsResult) -> str | None:
 
 
 def summary_lines(config: FlopsConfig, result: FlopsResult) -> list[str]:
-    lines = [
-        title(config),
-        f"Cost       {_cost_text(result)}",
-        f"Set-up     {_setup_text(config)}",
-    ]
+    lines = [title(config), f"Cost       {_cost_text(result)}", f"Set-up     {_setup_text(config)}"]
     if result.flops is None:
         return lines
     lines.append(f"Uncounted  {cost_text.uncounted_text(result.uncounted) or 'no heavy operator'}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...backends.devices import DeviceChoice
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from ...measure.counts import Count
 from ...measure.flops import KindCost, ModuleCost, Uncounted
 

@@ -1,7 +1,7 @@
 """Makes edge cases from an operator's ordinary call. The catalogue names each family's makers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -159,18 +159,6 @@ def evaluation(call: Call) -> Edges:
         yield "evaluation mode", replace(call, training=False)
 
 
-MAKERS: dict[str, Callable[[Call], Edges]] = {
-    maker.__name__: maker
-    for maker in (
-        points,
-        patterns,
-        integers,
-        empty,
-        shapes,
-        broadcast,
-        indices,
-        scalars,
-        evaluation,
-    )
-}
+_MAKERS = points, patterns, integers, empty, shapes, broadcast, indices, scalars, evaluation
+MAKERS = {maker.__name__: maker for maker in _MAKERS}
 OUT_OF_BOUNDS = ("shapes", "indices", "scalars")

@@ -79,6 +79,13 @@ class _Item:
         call = replace(self.case.call, backward=self.phase == "backward")
         sides.ask(side, OpBench.stage, call.for_worker(), self.phase)
 
+    def guarded(self, work: Callable[..., T], *arguments: object) -> T:
+        try:
+            return work(*arguments)
+        except Crash as crash:
+            self.error = str(crash)
+            raise Untimeable from crash
+
 
 class OpTimer:
     """`timings` can be asked at any moment, and gives what has been measured."""
@@ -110,13 +117,13 @@ class OpTimer:
                 "Timing %d calls on %d threads for about %.0f s", len(items), threads, budget_s
             )
             time_suite(
-                partial(self._open_round, items),
-                len(items),
+                partial(self._open_round, threads),
+                items,
                 budget_s,
                 blocks_s=[block_s(spec, self._device) for spec in self._specs],
                 allocator=config.allocator,
                 seed=config.seed,
-                record=lambda index, sample, items=items: items[index].samples.append(sample),  # type: ignore[misc]
+                record=lambda item, sample: item.samples.append(sample),
             )
             self._profile(items)
 
@@ -147,24 +154,13 @@ class OpTimer:
         return Benches(self._pool, threaded, self._device, config.case_timeout_s, steady)
 
     @contextmanager
-    def _open_round(self, items: Sequence[_Item]) -> Iterator[Callable[[int], list[TimedSide]]]:
-        with self._open(self._specs, items[0].threads) as sides:
+    def _open_round(self, threads: int) -> Iterator[Callable[[_Item], list[TimedSide]]]:
+        def stage(item: _Item) -> list[TimedSide]:
+            for side in (0, 1):
+                item.guarded(item.stage, sides, side)
+            return [partial(item.guarded, sides.ask, side, OpBench.time_block) for side in (0, 1)]
 
-            def guarded(item: _Item, work: Callable[[], T]) -> T:
-                try:
-                    return work()
-                except Crash as crash:
-                    item.error = str(crash)
-                    raise Untimeable from crash
-
-            def block(item: _Item, side: int, calls: int) -> Block:
-                return guarded(item, lambda: sides.ask(side, OpBench.time_block, calls))
-
-            def stage(index: int) -> list[TimedSide]:
-                for side in (0, 1):
-                    guarded(items[index], partial(items[index].stage, sides, side))
-                return [partial(block, items[index], side) for side in (0, 1)]
-
+        with self._open(self._specs, threads) as sides:
             yield stage
 
     def _profile(self, items: Sequence[_Item]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from ...backends.registry import ROLES
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...report.page import embed, ratio_plot, render
 from ...report.terminal import Table, figure
 from . import report as ops_text

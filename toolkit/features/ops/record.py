@@ -7,15 +7,12 @@ from typing import get_args
 from ...core.records import Record
 from ...measure.ratios import SpeedVerdict
 from .checking import OpParity
-from .config import OpsConfig
 from .coverage import shares
 from .result import OpsResult
 
 
-def ops_record(config: OpsConfig, result: OpsResult) -> Record:
-    record = Record(params={"resolved.threads": str(config.threads)})
-    if result.device:
-        record.params["resolved.device"] = result.device.name
+def ops_record(result: OpsResult) -> Record:
+    record = Record()
     if not result.cases:
         return record
     record.add("operators/checked", len({case.op for case in result.cases}))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ...backends.devices import DeviceChoice
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from .checking import CaseResult
 from .coverage import ApiRow
 from .op_timer import OpTiming

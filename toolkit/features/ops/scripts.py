@@ -63,26 +63,25 @@ def script(call: Call, aspects: Collection[str], device: str, several: bool = Fa
     tracked = []
     for name, operand in zip(names, call.operands, strict=True):
         tracks = call.backward and operand.has_gradient and call.kind != "optimizer"
-        tracked += [name] * tracks
-        lines.append(f"{name} = {_operand(operand, on + ', requires_grad=True' * tracks)}")
+        tracked += [name] if tracks else []
+        lines.append(f"{name} = {_operand(operand, on + ', requires_grad=True' if tracks else on)}")
     lines += _work(call.changed(lambda place, _: names[place]), call.dtype, device)
     lines.append("print(*out)" if several else "print(out)")  # OneFlow's named tuples crash later
     if "form" in aspects:
         facts = "repr(out), type(out), getattr(out, 'is_leaf', None)"
-        lines.append(f"print({facts}{', out is x1' * bool(names)})")
+        lines.append(f"print({facts}{', out is x1' if names else ''})")
     if "shape" in aspects or "dtype" in aspects:
         each = "[(t.shape, t.dtype) for t in out if lib.is_tensor(t)]"
         lines.append(f"print({each if several else 'out.shape, out.dtype'})")
     if "state" in aspects:
-        lines.append(
-            f"print({', '.join(names + ['layer.state_dict()'] * (call.kind == 'module'))})"
-        )
+        held = [*names, "layer.state_dict()"] if call.kind == "module" else names
+        lines.append(f"print({', '.join(held)})")
     if "gradient" in aspects:
-        lines += ["out = out[0]"] * several
+        lines += ["out = out[0]"] if several else []
         weights = "(1 + np.arange(out.numel()) % 3).reshape(tuple(out.shape))"
         lines.append(f"out.backward(lib.tensor(np.asarray({weights}), dtype=out.dtype{on}))")
         gradients = [f"{name}.grad" for name in tracked]
-        gradients += ["[p.grad for p in layer.parameters()]"] * (call.kind == "module")
+        gradients += ["[p.grad for p in layer.parameters()]"] if call.kind == "module" else []
         lines.append(f"print({', '.join(gradients)})")
     return "\n".join([*lines, ""])
 
@@ -100,9 +99,11 @@ def _work(call: Call, dtype: str, device: str) -> list[str]:
         ]
     if call.kind != "module":
         return [f"out = {_expression(call, 'lib.', inputs, arguments)}"]
-    moves = f".to(lib.{dtype})" * (dtype != "float32") + f".to({device!r})" * (device != "cpu")
+    moves = "" if dtype == "float32" else f".to(lib.{dtype})"
+    moves += "" if device == "cpu" else f".to({device!r})"
+    moves += "" if call.training else ".eval()"
     return [
-        f"layer = lib.{call.path}({', '.join(arguments)}){moves}{'.eval()' * (not call.training)}",
+        f"layer = lib.{call.path}({', '.join(arguments)}){moves}",
         "for name, p in layer.named_parameters():",
         "    weights = np.cos(np.arange(p.numel()) ** 2 + len(name)).reshape(tuple(p.shape)) / 4",
         "    p.data.copy_(lib.tensor(weights, dtype=p.dtype))",

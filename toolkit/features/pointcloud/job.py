@@ -72,8 +72,7 @@ class Measuring(Job[CloudResult]):
         size = replace(self.result.sizes[-1], **figures)
         main = ("num_points", "flops", "bops", "latency_ms", "points_per_s")
         self.note(
-            sizes=(*self.result.sizes[:-1], size),
-            **{name: getattr(size, name) for name in main},
+            sizes=(*self.result.sizes[:-1], size), **{name: getattr(size, name) for name in main}
         )
         return size
 

@@ -1,7 +1,6 @@
 """A point-cloud measurement as a page, and the files that go with it."""
 
-import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ...core.arrays import Array
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...provenance.secrets import masked
 from ...report.cost_text import giga
-from ...report.page import COLOURS, embed, new_plot, png_source, render
+from ...report.page import COLOURS, embed, new_plot, png_source, render, written
 from ...report.terminal import figure
 from . import report as cloud_text
 from .cloud import VoxelBatch
@@ -61,9 +60,9 @@ class CloudViews:
         if picture := self._picture(result):
             files["cloud.png"] = picture
         if LOGITS_FILE in self._wanted and (logits := self._logits(result)) is not None:
-            files[LOGITS_FILE] = _written(lambda file: np.save(file, logits))
+            files[LOGITS_FILE] = written(np.save, arr=logits)
         if INPUT_FILE in self._wanted:
-            files[INPUT_FILE] = _written(lambda file: np.savez(file, **vars(self._batch)))
+            files[INPUT_FILE] = written(np.savez, **vars(self._batch))
         return files
 
     def _logits(self, result: CloudResult) -> Array | None:
@@ -74,13 +73,8 @@ class CloudViews:
             names = class_names(self._config.settings, logits.shape[1])
             first = slice(self._batch.offset[0])  # of several clouds, which would overlap
             drawn = _draw_cloud(self._batch.grid_coord[first], logits[first].argmax(1), names)
-            self._png = _written(lambda file: drawn.savefig(file, format="png", dpi=110))
+            self._png = written(drawn.savefig, format="png", dpi=110)
         return self._png
-
-
-def _written(write: Callable[[io.BytesIO], object]) -> bytes:
-    write(file := io.BytesIO())
-    return file.getvalue()
 
 
 def _draw_cloud(grid: Array, labels: Array, names: Sequence[str]) -> Figure:

@@ -4,17 +4,10 @@ from ...core.records import Record
 from .result import CloudResult, Measurement
 
 
-def cloud_record(threads: int, result: CloudResult) -> Record:
+def cloud_record(result: CloudResult) -> Record:
     """With several sizes, the voxels are the step, so that the UI draws the scaling."""
-    record = Record(
-        params={
-            "resolved.revision": result.revision,
-            "resolved.threads": str(threads),
-            "resolved.weights_sha256": result.weights_sha256 or "seeded",
-        }
-    )
-    if result.device:
-        record.params["resolved.device"] = result.device.name
+    record = Record(params={"resolved.revision": result.revision})
+    record.params["resolved.weights_sha256"] = result.weights_sha256 or "seeded"
     record.add("model/params_millions", result.params and result.params / 1e6)
     for size in result.sizes:
         for key, value in _figures(size).items():

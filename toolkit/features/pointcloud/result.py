@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ...backends.devices import DeviceChoice
 from ...core.arrays import Array
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from ...measure.latency import Latency
 from ...measure.memory import Memory
 from ...measure.ratios import Ratio, SpeedVerdict

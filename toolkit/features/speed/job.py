@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
@@ -88,21 +87,15 @@ class SpeedTable(Job[SpeedResult]):
         budget_s = config.time_budget_s * _BUDGET_WEIGHTS[kind] * len(tasks) / total
         samples: dict[RowTask, list[Sample]] = {task: [] for task in tasks}
         log.info("Timing %d %s rows for about %.0f s", len(tasks), kind, budget_s)
-
-        @contextmanager
-        def by_index() -> Any:
-            with open_round() as stage:
-                yield lambda index: stage(tasks[index])
-
         try:
             time_suite(
-                by_index,
-                len(tasks),
+                open_round,
+                tasks,
                 budget_s,
                 blocks_s=[BLOCK_S] * 2,
                 allocator=config.allocator,
                 seed=config.seed,
-                record=lambda index, sample: samples[tasks[index]].append(sample),
+                record=lambda task, sample: samples[task].append(sample),
             )
         finally:
             with shielded():

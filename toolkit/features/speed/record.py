@@ -1,14 +1,12 @@
 """How a speed table appears in MLflow."""
 
 from ...core.records import Record
-from .config import SpeedConfig
 from .result import SpeedResult, worst_mark
 
 
-def speed_record(config: SpeedConfig, result: SpeedResult) -> Record:
-    record = Record(params={"resolved.threads": str(config.threads)})
-    if result.device and result.input_shape:
-        record.params["resolved.device"] = result.device.name
+def speed_record(result: SpeedResult) -> Record:
+    record = Record()
+    if result.input_shape:
         record.params["resolved.input_shape"] = ",".join(map(str, result.input_shape))
     if result.parity:
         record.tags["parity.verdict"] = result.parity

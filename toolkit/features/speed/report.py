@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...report import markdown
 from ...report.page import COLOURS, embed, ratio_plot, render
 from ...report.terminal import Table, figure, ratio_text, sides_text, table_lines
@@ -103,7 +103,8 @@ def _table(config: SpeedConfig, result: SpeedResult) -> Table:
 
     rows = list(map(cells, result.rows))
     keys = ["row", "reference", "candidate", "relative speed"]
-    keys += ["least"] * bool(config.least_speed) + ["against baseline"] * bool(config.baseline)
+    keys += ["least"] if config.least_speed else []
+    keys += ["against baseline"] if config.baseline else []
     names = {role: f"{getattr(config, role)} ms" for role in ("reference", "candidate")}
     return [[names.get(key, key) for key in (*keys, "mark")]] + [
         [row[key] for key in (*keys, "mark")] for row in rows

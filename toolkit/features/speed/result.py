@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from ...backends.devices import DeviceChoice
 from ...core.errors import InputError
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from ...measure.ratios import Ratio, SpeedVerdict
 from ...measure.speed import summarise_speed
 from ...measure.timing import Sample

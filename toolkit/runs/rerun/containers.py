@@ -51,12 +51,7 @@ def build(tag: str, base: str | None, network: str | None) -> str:
     with _engine() as client, build_context() as context:
         arguments = {"BASE": base} if base else {}
         events = client.api.build(
-            str(context),
-            tag,
-            buildargs=arguments,
-            network_mode=network,
-            forcerm=True,
-            decode=True,
+            str(context), tag, buildargs=arguments, network_mode=network, forcerm=True, decode=True
         )
         for event in events:
             if "error" in event:
@@ -183,9 +178,8 @@ def _engine() -> Iterator[Any]:
         yield client
     except docker.errors.APIError as error:
         reason = str(error.explanation or error)
-        remedy = " Install NVIDIA's container toolkit, or add --no-gpus." * (
-            "gpu" in reason.lower()
-        )
+        is_gpu = "gpu" in reason.lower()
+        remedy = " Install NVIDIA's container toolkit, or add --no-gpus." if is_gpu else ""
         raise SamerunError(f"The Docker engine refused: {reason}.{remedy}") from error
     finally:
         client.close()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 from ...tracking.stored import StoredRun
 from .causes import changes
 from .values import Difference, RerunVerdict, value_differences, verdict_of

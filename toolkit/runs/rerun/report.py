@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ...core.outcome import Outcome
+from ...core.job import Outcome
 from ...report.page import render
 from ...report.terminal import printable
 from .explanation import Explanation
@@ -54,7 +54,13 @@ def summary_lines(title: str, result: Explanation) -> list[str]:
 def rerun_page(title: str, result: Explanation, outcome: Outcome) -> str:
     def rows(effects: bool) -> list[list[str]]:
         return [
-            [d.name, d.kind, *([_shown(d.step, "")] * effects), _shown(d.before), _shown(d.after)]
+            [
+                d.name,
+                d.kind,
+                *([_shown(d.step, "")] if effects else []),
+                _shown(d.before),
+                _shown(d.after),
+            ]
             for d in result.differences
             if (d.kind in _EFFECTS) == effects and not d.patch
         ]

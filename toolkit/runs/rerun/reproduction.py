@@ -18,9 +18,8 @@ from ...tracking.runs import Run
 from ...tracking.stored import StoredRun, read_run
 from ..context import PID_VARIABLE, RunContext
 from . import containers
-from .environments import rebuild
 from .explanation import Explanation, explain
-from .staging import Stage, set_stage
+from .staging import Stage, rebuild, set_stage
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...core.repeats import Repeats
+from ...core.job import Repeats
 
 RerunVerdict = Literal["identical", "close", "diverged"]
 Key = tuple[str | int, ...]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError, suggest
-from ....core.text_files import text_lines
+from ....core.files import text_lines
 from ..cloud import WIDTHS
 from .sections import Section
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
-from ....core.text_files import text_lines
+from ....core.files import text_lines
 from .expressions import Unknown
 from .statements import MAX_NESTING, Script
 

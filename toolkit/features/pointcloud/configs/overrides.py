@@ -14,7 +14,7 @@ _CLOSERS = {"[": "]", "(": ")"}
 
 
 def parse_overrides(text: str) -> dict[str, Any]:
-    """The items are apart by spaces, or by commas as they come from a YAML list."""
+    """The items are separated by spaces, or by commas as they come from a YAML list."""
     overrides = {}
     for item in re.split(rf"(?<![\s,])[\s,]+(?={_KEY}=)", text.strip()):
         key, equals, value = item.partition("=")

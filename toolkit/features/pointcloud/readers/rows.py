@@ -52,7 +52,7 @@ def text_rows(file: BinaryIO, path: Path, lines_read: int, count: int, width: in
 
 
 def parse_rows(lines: Iterable[tuple[int, str]], path: Path) -> Array:
-    """Read numbered lines of numbers that are apart by white space, as float64."""
+    """Read numbered lines of numbers separated by white space, as float64."""
     first = last = (0, "")
 
     def texts() -> Iterator[str]:

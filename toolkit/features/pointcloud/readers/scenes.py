@@ -61,7 +61,7 @@ def ready_batch(path: Path, arrays: Mapping[str, Array]) -> VoxelBatch:
 
 
 def _table(path: Path, name: str, array: Array, rows: int, width: int) -> Array:
-    shapes = [(rows, width), *[(rows,)] * (width == 1)]
+    shapes = [(rows, width), (rows,)] if width == 1 else [(rows, width)]
     if array.dtype.kind not in "iuf" or array.shape not in shapes:
         raise InputError(
             f"{path}: {name} is {array.dtype} of shape {array.shape}, and must be numbers of "

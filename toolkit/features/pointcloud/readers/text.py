@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ....core.errors import InputError
-from ....core.text_files import text_lines
+from ....core.files import text_lines
 from ..cloud import Scan, cut_short
 from .fields import KNOWN_NAMES
 from .rows import parse_rows

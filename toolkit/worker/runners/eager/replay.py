@@ -24,7 +24,7 @@ Forward = Callable[[], list[Any]]  # an eager pass, which returns the output's t
 
 
 @contextmanager
-def _intercepted(layers: Mapping[str, Any], call: Callable[..., Any]) -> Iterator[None]:
+def intercepted(layers: Mapping[str, Any], call: Callable[..., Any]) -> Iterator[None]:
     """Route each layer's forward through `call((name, nth call), forward, args, kwargs)`."""
     counts: Counter[str] = Counter()
 
@@ -42,25 +42,6 @@ def _intercepted(layers: Mapping[str, Any], call: Callable[..., Any]) -> Iterato
             del vars(layer)["forward"]
             if own:
                 vars(layer)["forward"] = own
-
-
-def list_boundaries(
-    lib: Any, layers: Mapping[str, Any], run: Forward
-) -> list[tuple[str, LayerCall, list[list[int]]]]:
-    boundaries = []
-
-    def shapes(value: Any) -> list[list[int]]:
-        return [list(tensor.shape) for tensor in tensors_in(lib, value)]
-
-    def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
-        boundaries.append(("enter", which, shapes((args, kwargs))))
-        output = forward(*args, **kwargs)
-        boundaries.append(("exit", which, shapes(output)))
-        return output
-
-    with _intercepted(layers, call):
-        run()
-    return boundaries
 
 
 class Replay:
@@ -84,7 +65,7 @@ class Replay:
 
     def _run(self, layers: Mapping[str, Any], run: Forward) -> None:
         try:
-            with _intercepted(layers, self._call):
+            with intercepted(layers, self._call):
                 outputs = run()
             self._stop(outputs)
             self._reports.put(Stop([], [], {}))

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,17 @@ from ....core.arrays import Array, Inputs, Output, Tensors, arrays_of
 from ....core.errors import InputError
 from ...failures import blame_user, input_failure
 from ...protocols import (
-    Inspectable,
-    LayerCall,
-    LayerSettings,
     Layout,
     ModelSpec,
     Pairing,
     StepOutput,
-    Stop,
     TensorKind,
     Trainable,
     TrainingBatch,
 )
 from ...stopwatch import Block, Phases, time_block
 from ...trees import as_arguments, tensors_in
-from . import layer_settings, replay
-from .adapter import Adapter
+from .inspection import Inspecting
 from .objective import Objective, is_scores
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -64,7 +58,7 @@ def _has_batch_statistics(module: Any) -> bool:
     return hasattr(module, "track_running_stats") or hasattr(module, "running_mean")
 
 
-class EagerRunner(Adapter, Trainable, Inspectable):
+class EagerRunner(Inspecting, Trainable):
     """A subclass adds what `Adapter` asks for."""
 
     def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
@@ -184,27 +178,6 @@ class EagerRunner(Adapter, Trainable, Inspectable):
 
     def time_block(self, calls: int) -> Block:
         return time_block(self._phases, self.synchronize, calls)
-
-    def list_boundaries(
-        self, inputs: Inputs, training: bool
-    ) -> list[tuple[str, LayerCall, list[list[int]]]]:
-        forward = partial(self._forward, self.model, inputs, training)
-        return replay.list_boundaries(self.lib, self._layers(), forward)
-
-    def replay(self, calls: list[LayerCall], inputs: Inputs, training: bool) -> Stop:
-        forward = partial(self._forward, self.model, inputs, training)
-        self._replay = replay.Replay(self, self._layers(), calls, forward)
-        return self._replay.next_stop()
-
-    def resume(self, stand_ins: Stop | None) -> Stop:
-        self._replay.go_on(stand_ins)
-        return self._replay.next_stop()
-
-    def read_settings(self, layer: str) -> LayerSettings:
-        return layer_settings.read_settings(self._layers()[layer])
-
-    def write_settings(self, layer: str, values: dict[str, Any]) -> None:
-        layer_settings.write_settings(self._layers()[layer], values)
 
     def distribute(self, batch: TrainingBatch) -> int:
         """From now on, average the gradients with the ranks that have been joined.
