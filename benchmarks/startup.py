@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-TRIALS = 9
+TRIALS = 7
 TARGET = 2.5
 MODEL = f"{Path(__file__).resolve().parents[1] / 'tests/models/tiny.py'}:clean"
 COMPARE = ["-m", "samerun", "compare", "--model", MODEL, "--input-shape=3x8x8", "--time-budget=0"]

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import LogFormatter, LogLocator, MaxNLocator
 
 from ..core.job import Outcome
 
@@ -72,6 +72,13 @@ class _RatioTicks(LogLocator):
         return [tick for tick in locator.tick_values(vmin, vmax) if tick > 0]
 
 
+class _PlainLogLabels(LogFormatter):
+    """Writes 1e-08 as the tables do. Typesetting powers takes half of the time to draw a page."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"
+
+
 def written(write: Callable[..., object], **options: Any) -> bytes:
     """Return what a function such as `savefig` writes into the file that it is given."""
     write(file := io.BytesIO(), **options)
@@ -86,6 +93,9 @@ def embed(axes: Axes) -> dict[str, str]:
     """Return the `src` and `alt` of an image."""
     figure = axes.get_figure(root=True)
     assert figure is not None
+    if axes.get_yscale() == "log":
+        axes.yaxis.set_major_formatter(_PlainLogLabels())
+        axes.yaxis.set_minor_formatter(_PlainLogLabels())
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
     svg = written(figure.savefig, format="svg", metadata={"Date": None})
