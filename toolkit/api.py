@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from .backends.pool import Pool
 from .core import defaults
 from .core.errors import InputError, WorkerError
+from .core.errors import SamerunError as SamerunError
 from .core.files import scratch
 from .features.compare.config import compare_config
 from .features.compare.job import Comparison
