@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from recipes.options.common import Recipe, optional, run_options, setting
 from recipes.options.models import MODEL, batch_options, candidate_options
@@ -10,6 +11,8 @@ from recipes.options.sides import side_options, timing_options
 from recipes.options.types import BUDGET, TEXT, whole
 from toolkit.core import defaults
 from toolkit.runs.context import RunContext
+
+_DTYPE = click.Choice(defaults.DTYPES)
 
 
 @click.command(cls=Recipe)
@@ -22,12 +25,38 @@ from toolkit.runs.context import RunContext
 )
 @candidate_options
 @optional(
-    "--weights FILE",
+    "--weights FILE|own",
     TEXT,
     "seeded",
-    "Safetensors or a PyTorch state dict, with the reference's keys.",
+    "Safetensors or a PyTorch state dict, with the reference's keys. own keeps each side's.",
+)
+@optional(
+    "--convert FILE.py:FUNC",
+    TEXT,
+    "none",
+    "Makes the candidate's dict of arrays from the reference's.",
 )
 @side_options
+@optional(
+    "--reference-dtype float32|bfloat16|float16",
+    _DTYPE,
+    "auto",
+    "Cast it to this. auto is as it is built.",
+)
+@optional(
+    "--candidate-dtype float32|bfloat16|float16",
+    _DTYPE,
+    "auto",
+    "The same. It is judged and timed in its dtype.",
+)
+@setting("--mode", click.Choice(defaults.MODES), "auto", "auto trains where both sides can.")
+@setting("--probes", click.Choice(defaults.PROBES), "auto", "Try other batches, sizes and scales.")
+@setting(
+    "--save-checkpoint",
+    click.Choice(["auto", "yes", "no"]),
+    "auto",
+    "Keep the starting weights. auto does up to 50 million.",
+)
 @batch_options(defaults.BATCH_SIZE)
 @setting(
     "--steps N",
@@ -41,11 +70,15 @@ from toolkit.runs.context import RunContext
 def compare(context: RunContext, **options: Any) -> None:
     """Tell whether two implementations of a model agree, and which is faster.
 
-    Both train on the same weights and batches with Adam at 1e-3: by cross-entropy on class
-    scores, and by squared error on any other output. --check passes only when parity is `match`.
+    `match` means that the candidate can take the reference's place: as built, in float64, in
+    training mode, and on other batches, sizes and scales. A PyTorch file as --candidate-model makes
+    --candidate torch. --check passes only when parity is `match`.
     """
-    from toolkit.features.compare.config import compare_configs
+    from toolkit.features.compare.config import candidate_for, compare_configs
 
+    if click.get_current_context().get_parameter_source("candidate") is ParameterSource.DEFAULT:
+        chosen = candidate_for(options["candidate_model"], context.find)
+        options["candidate"] = context.settings["candidate"] = chosen
     models = compare_configs(options, context.locate)
     if len(models) == 1:
         context.pool.start_early(models[0][1].sides)

@@ -6,31 +6,32 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from .backends.pool import Pool
 from .core import defaults
 from .core.errors import InputError, WorkerError
 from .core.errors import SamerunError as SamerunError
 from .core.files import scratch
-from .features.compare.config import compare_config
+from .features.compare.config import candidate_for, compare_config
 from .features.compare.job import Comparison
+from .features.compare.live import compare_live, is_module
 from .features.compare.result import CompareResult
 from .measure.flops import Cost, summarise_cost
 from .parity.input_files import RealInputs, inputs_of, read_inputs
 from .parity.name_map import NameMap, name_map_of, read_name_map
-from .parity.verdict import fault_text
+from .parity.verdict import fault_line
 from .worker.flops.count import count_macs
 
 File = str | os.PathLike[str]
-Model = str | Callable[[], object]
+Model = str | Callable[..., object]  # a module is callable too
+DtypeName = Literal["float32", "bfloat16", "float16"]
 BackendName = Literal["torch", "oneflow", "torch-compile", "oneflow-graph"]
-GivenInputs = File | NDArray[Any] | Sequence[NDArray[Any]] | Mapping[str, NDArray[Any]]
+GivenInputs = File | ArrayLike | Sequence[Any] | Mapping[str, Any]
 Names = File | Mapping[str, str | Sequence[str]]
 
 
@@ -39,14 +40,14 @@ def compare(
     candidate_model: Model | None = None,
     *,
     reference: BackendName = defaults.REFERENCE,
-    candidate: BackendName = defaults.CANDIDATE,
+    candidate: BackendName | None = None,
     reference_python: File | None = None,
     candidate_python: File | None = None,
     weights: File | None = None,
     name_map: Names | None = None,
     inputs: GivenInputs | None = None,
     input_shape: Sequence[int] | None = None,
-    batch_size: int = defaults.BATCH_SIZE,
+    batch_size: int | None = None,
     steps: int = defaults.STEPS,
     time_budget: float = 0,
     margin: float = defaults.MARGIN,
@@ -54,25 +55,40 @@ def compare(
     threads: int | None = None,
     seed: int = defaults.SEED,
     timeout: float = defaults.TIMEOUT_S,
+    mode: Literal["auto", "train", "infer"] = "auto",
+    probes: Literal["auto", "none"] = "auto",
+    convert: str | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+    reference_dtype: DtypeName | None = None,
+    candidate_dtype: DtypeName | None = None,
 ) -> CompareResult:
     """Do what `samerun compare` does, and return what its result.json would hold.
 
-    A model is a zoo name, "FILE.py:FUNC", or a function at the top level of a file. Each side
-    runs that file in a process of its own. Nothing is timed unless `time_budget` is given.
+    The models may be two PyTorch modules, of which copies are compared in this process. Else each
+    is a zoo name, "FILE.py:FUNC", or a function at the top level of a file, which its side runs in
+    a process of its own. Nothing is timed unless `time_budget` is given.
     """
     options = locals() | {
-        "model": _model_text(model),
-        "candidate_model": "same" if candidate_model is None else _model_text(candidate_model),
         "reference_python": reference_python and os.fspath(reference_python),
         "candidate_python": candidate_python and os.fspath(candidate_python),
         "weights": weights and os.fspath(weights),
         "input_shape": None if input_shape is None else tuple(map(int, input_shape)),
         "allocator": "auto",
     }
+    if is_module(model) or is_module(candidate_model):
+        return compare_live(options, _names(name_map), inputs)
+    other = "same" if candidate_model is None else _model_text(candidate_model)
+    options |= {
+        "model": _model_text(model),
+        "candidate_model": other,
+        "candidate": candidate or candidate_for(other, Path),
+        "convert": convert and _model_text(convert),
+        "batch_size": defaults.BATCH_SIZE if batch_size is None else batch_size,
+        "save_checkpoint": "no",
+    }
     config = compare_config(options, Path, _names(name_map), _inputs(inputs))
     with scratch() as folder:
         try:
-            return replace(Comparison(config, Pool(folder / "logs"), folder).run(), checkpoint=None)
+            return Comparison(config, Pool(folder / "logs"), folder).run()
         except WorkerError as error:
             if (logs := folder / "logs").exists():
                 kept = shutil.move(logs, tempfile.mkdtemp(prefix="samerun-logs-"))
@@ -85,7 +101,7 @@ def assert_match(result: CompareResult) -> None:
     __tracebackhide__ = True  # pytest then points at the caller
     parity = result.parity
     if parity.verdict != "match":
-        reasons = [fault_text(fault) for fault in parity.faults] or [parity.reason]
+        reasons = [fault_line(fault) for fault in parity.faults] or [parity.reason]
         raise AssertionError("\n  ".join([f"parity is {parity.verdict}:", *reasons]))
 
 
@@ -105,7 +121,7 @@ def _model_text(model: Model) -> str:
     if module is None or not name.isidentifier() or getattr(module, name, None) is not model:
         raise InputError(
             f"Each side builds its model in another process, so a {type(model).__name__} from this "
-            "one cannot be used. Give a function without arguments at the top level of a .py file."
+            "one cannot be used. Give two PyTorch modules, or a function without arguments at the top level of a .py file."
         )
     if not (file := getattr(module, "__file__", None)) or not inspect.getsourcefile(module):
         raise InputError(f"{name} is not in a .py file. Move it into one, and import it.")
@@ -124,6 +140,6 @@ def _inputs(inputs: GivenInputs | None) -> RealInputs | None:
     if isinstance(inputs, (str, os.PathLike)):
         return read_inputs([Path(inputs)])
     if isinstance(inputs, Mapping):
-        return inputs_of({name: np.asarray(array) for name, array in inputs.items()})
+        return inputs_of({str(name): np.asarray(array) for name, array in inputs.items()})
     several = inputs if isinstance(inputs, Sequence) else [inputs]
     return inputs_of({f"arr_{index}": np.asarray(array) for index, array in enumerate(several)})

@@ -172,4 +172,5 @@ def collect(begun: Iterable[Callable[[], T]]) -> list[T]:
 
 def together(methods: Iterable[Callable[P, T]]) -> Callable[P, list[T]]:
     """Return a function that calls them all at once. Not for anything that is timed."""
-    return lambda *args, **kwargs: collect(begin(method, *args, **kwargs) for method in methods)
+    listed = list(methods)
+    return lambda *args, **kwargs: collect(begin(method, *args, **kwargs) for method in listed)

@@ -6,6 +6,9 @@ RowKind = Literal["step", "ddp", "loader"]  # of the speed table
 
 REFERENCE: Final = "torch"
 CANDIDATE: Final = "oneflow"
+MODES = "auto", "train", "infer"
+PROBES = "auto", "none"
+DTYPES = "float32", "bfloat16", "float16"
 BATCH_SIZE = 2
 STEPS = 3
 MARGIN = 0.03

@@ -24,6 +24,10 @@ class CheckFailed(SamerunError):
     exit_code = 1
 
 
+class PairingError(InputError):
+    """Weights do not fit the model that they are meant for."""
+
+
 class WorkerError(SamerunError):
     """A worker raised, died, hung or ran out of memory."""
 

@@ -1,129 +1,140 @@
-"""Names the layers behind a mismatch, and the settings that cause it."""
+"""Names the layers behind a mismatch, the settings that cause it, and their lines."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..backends.proxy import together
-from ..core.arrays import Tensors
-from ..core.errors import WorkerError
-from .batches import Batches, Stream
+from ..worker.protocols import LayerSettings
 from .pair import Pair
-from .replay import ROOT, Observation, replay
-from .rules import RULES
-from .verdict import Fault, LayerError, Parity, amount_text, fault_text
+from .replay import Observation
+from .search import Search
+from .verdict import Fault, LayerError, amount_text
 
 _PHASES = ("forward", "backward", "buffers")
 
+Settings = dict[str, tuple[Any, Any]]  # by name: the reference's value and the candidate's
 
-class Locator:
-    """Works on an eager pair of its own, in the verdict's dtype. It patches it and may crash it."""
 
-    def __init__(self, pair: Pair, start: Tensors, batches: Batches, parity: Parity) -> None:
-        self._pair, self._start, self._parity = pair, start, parity
-        failed = [check for check in parity.checks if check.is_fault]
-        self._step = next((c.step for c in failed if c.quantity != "eval_output"), 0)
-        self._passes = [(batches.inputs(Stream.TRAINING, self._step), True)]
-        if any(check.quantity == "eval_output" for check in failed):
-            self._passes.append((batches.inputs(Stream.EVALUATION), False))
+def read_settings(pair: Pair) -> dict[str, tuple[LayerSettings, LayerSettings]]:
+    ours, theirs = together(side.read_settings for side in pair.inspected)()
+    return {layer: (ours[layer], theirs[layer]) for layer in ours if layer in theirs}
 
-    def locate(self, wrong_updates: Collection[str]) -> Parity:
-        """Return the parity with a fault for each layer that is wrong on its own."""
-        seen: list[Observation] = []
-        faults: list[Fault] = []
-        obstacle = None
-        try:
-            for observation in self._replay([ROOT]):
-                seen.append(observation)
-            faults = [self._with_settings(fault) for fault in self._first_fault_of_each_layer(seen)]
-            faults = self._confirmed(faults)
-        except WorkerError as error:
-            obstacle = str(error)
-            faults = faults or self._first_fault_of_each_layer(seen)
-        faults += self._left_over(faults, wrong_updates)
-        worst: dict[str, float] = {}
-        for observation in seen:
-            worst[observation.layer] = max(observation.error, worst.get(observation.layer, 0))
-        more = f" (the first of {len(faults)} faults)" if len(faults) > 1 else ""
-        return replace(
-            self._parity,
-            reason=fault_text(faults[0]) + more,
-            faults=tuple(faults),
-            layers=tuple(LayerError(*item) for item in worst.items()),
-            location_error=obstacle,
-        )
 
-    def _is_wrong(self, seen: Observation) -> bool:
-        return seen.error > RULES[self._parity.rule].layer_tolerances[seen.phase]
+def differing(ours: LayerSettings, theirs: LayerSettings) -> Settings:
+    def are_equal(a: Any, b: Any) -> bool:
+        return math.isclose(a, b) if isinstance(a, float) and isinstance(b, float) else bool(a == b)
 
-    def _replay(self, only: Collection[str]) -> Iterator[Observation]:
-        for inputs, training in self._passes:
-            yield from replay(self._pair, self._start, inputs, training, only)
+    both = {n: (value, theirs.values[n]) for n, value in ours.values.items() if n in theirs.values}
+    return {name: values for name, values in both.items() if not are_equal(*values)}
 
-    def _first_fault_of_each_layer(self, seen: Sequence[Observation]) -> list[Fault]:
-        """A wrong output explains a wrong gradient, so the earliest phase stands for a layer."""
-        first: dict[str, Observation] = {}
-        for observation in sorted(seen, key=lambda o: _PHASES.index(o.phase)):
-            if self._is_wrong(observation):
-                first.setdefault(observation.layer, observation)
-        return [
-            Fault(
-                o.layer,
-                o.phase,
-                f"{o.what} differs: {amount_text(o.error, o.defect)}",
-                self._step,
-                o.error,
+
+def settings_text(settings: Settings) -> str:
+    def shown(value: Any) -> str:
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name}: {shown(a)} against {shown(b)}" for name, (a, b) in settings.items())
+
+
+def patch(pair: Pair, layers: dict[str, Settings], side: int) -> None:
+    """Give the candidate's layers the values of the reference (0), or their own again (1)."""
+    for layer, settings in layers.items():
+        pair.inspected[1].write_settings(layer, {n: both[side] for n, both in settings.items()})
+
+
+def layer_errors(searches: Sequence[Search]) -> tuple[LayerError, ...]:
+    worst: dict[str, float] = {}
+    for seen in (seen for search in searches for seen in search.seen):
+        worst[seen.layer] = max(seen.error, worst.get(seen.layer, 0))
+    return tuple(LayerError(*item) for item in worst.items())
+
+
+def first_faults(pair: Pair, searches: Sequence[Search], step: int) -> list[tuple[Fault, Search]]:
+    """A wrong output explains a wrong gradient, so the earliest phase stands for a layer."""
+    wrong = [(seen, search) for search in searches for seen in search.wrong]
+    in_code = {seen.layer for seen, _ in wrong if not _is_of_a_weight(seen)}
+    first: dict[str, tuple[Fault, Search]] = {}
+    for seen, search in sorted(wrong, key=lambda both: _PHASES.index(both[0].phase)):
+        if not (_is_of_a_weight(seen) and _is_used_by(pair, seen, in_code)):
+            what = seen.what if seen.what == "it fails" else f"{seen.what} differs"
+            cause = (
+                f"{what} {search.scene.name}".strip() + f": {amount_text(seen.error, seen.defect)}"
             )
-            for o in first.values()
-        ]
+            fault = Fault(seen.layer, seen.phase, cause, step, seen.error, source=seen.source)
+            first.setdefault(seen.layer, (fault, search))
+    return list(first.values())
 
-    def _with_settings(self, fault: Fault) -> Fault:
-        readers = (worker.inspectable.read_settings for worker in self._pair.workers)
-        ours, theirs = together(readers)(fault.layer or ROOT)
-        settings = {
-            name: (value, theirs.values[name])
-            for name, value in ours.values.items()
-            if theirs.values.get(name, value) != value
-        }
-        named = [f"{name}: {_shown(a)} against {_shown(b)}" for name, (a, b) in settings.items()]
+
+def _is_of_a_weight(seen: Observation) -> bool:
+    return seen.what.startswith("the gradient of")
+
+
+def _is_used_by(pair: Pair, seen: Observation, faulty: Collection[str]) -> bool:
+    """A layer's weight may also serve the code around it, or a layer that it is tied to."""
+    tied = {name.rpartition(".")[0] for both in pair.layout.tied.items() for name in both}
+    around = any(f".{seen.layer}".startswith(f".{layer}." if layer else ".") for layer in faulty)
+    return bool(faulty) and (seen.layer in tied or (around and not seen.defect))
+
+
+def explained(
+    pair: Pair, found: Sequence[tuple[Fault, Search]], other_weights: Collection[str]
+) -> list[Fault]:
+    """Add the settings that differ, whether the reference's cure the layer, and its line."""
+    both, faults = read_settings(pair), []
+    for fault, _ in found:
+        ours, theirs = both[layer := fault.layer or ""]
+        settings = differing(ours, theirs)
+        named = [settings_text(settings)] if settings else []
         # Containers go by many names, whatever they compute.
-        if ours.is_leaf and ours.kind != theirs.kind:
+        if is_other := ours.is_leaf and ours.kind != theirs.kind:
             named.insert(0, f"{ours.kind} against {theirs.kind}")
-        if not named:
-            return fault
-        cause = ", ".join(named) if settings else f"{named[0]}; {fault.cause}"
-        return replace(fault, cause=cause, settings=settings)
-
-    def _confirmed(self, faults: Sequence[Fault]) -> list[Fault]:
-        """Give the candidate's layers the reference's settings, and replay those layers."""
-        patched = {fault.layer or ROOT: fault.settings for fault in faults if fault.settings}
-        for layer, settings in patched.items():
-            values = {name: ours for name, (ours, _) in settings.items()}
-            self._pair.workers[1].inspectable.write_settings(layer, values)
-        again = self._replay(patched) if patched else ()
-        still = {seen.layer for seen in again if self._is_wrong(seen)}
-        return [
-            replace(fault, cured=fault.layer not in still) if fault.settings else fault
-            for fault in faults
-        ]
-
-    def _left_over(self, located: Sequence[Fault], wrong_updates: Collection[str]) -> list[Fault]:
-        """Return the optimizer's faults, and those of the whole model that no layer explains."""
-        phases = {fault.phase for fault in located}
-        explained = set(_PHASES) if "forward" in phases else phases
-        faults = []
-        for fault in self._parity.faults:
-            # Where most updates are wrong, the optimizer itself is, and no layer.
-            if fault.phase == "optimizer" and 0 < 2 * len(wrong_updates) < len(
-                self._pair.parameters
-            ):
-                layers = {name.rpartition(".")[0] for name in wrong_updates}
-                new = sorted(layers - {fault.layer for fault in located})
-                faults += [replace(fault, layer=n, cause="its update differs") for n in new]
-            elif fault.phase not in explained:
-                faults.append(fault)
-        return faults
+        if own := [n.rpartition(".")[2] for n in other_weights if n.rpartition(".")[0] == layer]:
+            named.append(f"it has another {' and '.join(own)}")
+        cause = ", ".join(named) if settings else "; ".join([*named, fault.cause])
+        source = fault.source
+        if settings or not source or (is_other and theirs.is_builtin):
+            source = pair.inspected[1].source_of(layer, next(iter(settings), None)) or source
+        faults.append(replace(fault, cause=cause, settings=settings, source=source))
+    patched = {fault.layer or "": fault.settings for fault in faults if fault.settings}
+    searches = [search for (_, search), fault in zip(found, faults, strict=True) if fault.settings]
+    patch(pair, patched, 0)
+    still = {layer for search in dict.fromkeys(searches) for layer in search.again(patched)}
+    patch(pair, patched, 1)
+    return [
+        _tried(fault, plain, fault.layer not in still) if fault.settings else fault
+        for fault, (plain, _) in zip(faults, found, strict=True)
+    ]
 
 
-def _shown(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def _tried(fault: Fault, plain: Fault, cured: bool) -> Fault:
+    if cured:
+        return replace(fault, cured=True)
+    return replace(
+        fault,
+        cured=False,
+        cause=f"{fault.cause}; {plain.cause}",
+        source=plain.source or fault.source,
+    )
+
+
+def left_over(
+    pair: Pair, whole: Sequence[Fault], located: Sequence[Fault], wrong_updates: Collection[str]
+) -> list[Fault]:
+    """Return the optimizer's faults, and those of the whole model that no layer explains."""
+    phases = {fault.phase for fault in located}
+    accounted = set(_PHASES) if phases & {"forward", "buffers"} else phases
+    faults: list[Fault] = []
+    for fault in whole:
+        # Where most updates are wrong, the optimizer itself is, and no layer.
+        if fault.phase == "optimizer" and 0 < 2 * len(wrong_updates) < len(pair.parameters):
+            layers = {name.rpartition(".")[0] for name in wrong_updates}
+            new = sorted(layers - {fault.layer for fault in located}) if not phases else []
+            faults += [replace(fault, layer=layer, cause="its update differs") for layer in new]
+        elif (
+            fault.phase not in accounted
+            and not (fault.phase == "optimizer" and phases)
+            and fault.phase not in {f.phase for f in faults}
+        ):
+            faults.append(fault)
+    return faults

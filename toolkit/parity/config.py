@@ -46,9 +46,11 @@ def settle_pair(options: Options, locate: Locate, names: NameMap | None) -> dict
     if unknown := [role for role in ROLES if options[role] not in BACKENDS]:
         raise InputError(f"The {unknown[0]} must be one of: {', '.join(BACKENDS)}.")
     model, other = options["model"], options["candidate_model"]
-    texts = model, model if other.strip().lower() == "same" else other
+    texts = model, model if str(other).strip().lower() == "same" else other
     ours, theirs = (
-        resolve_model(text, locate, BACKENDS[options[role]].framework)
+        text
+        if isinstance(text, ModelSource)
+        else resolve_model(text, locate, BACKENDS[options[role]].framework)
         for text, role in zip(texts, ROLES, strict=True)
     )
     models = {"model": ours, "candidate_model": replace(theirs, names=names)}

@@ -35,6 +35,11 @@ class NameMap:
             at += length
         return ".".join(renamed)
 
+    def entries(self) -> dict[str, str | list[str]]:
+        """Return what its file would hold."""
+        lists = {name: list(getattr(self, name)) for name in _LISTS if getattr(self, name)}
+        return {**self.rules, **lists}
+
     def unused(self, names: Iterable[str]) -> list[str]:
         """Return the rules that fit none of these names."""
         split = [_parts(name) for name in names]

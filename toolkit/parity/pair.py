@@ -1,39 +1,63 @@
-"""Two trainable sides, each holding a model whose keys are paired with the other's."""
+"""Two trainable sides, each holding a model whose tensors are linked with the other's."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from ..backends.proxy import Worker, begin, collect, together
-from ..core.arrays import Tensors
-from ..core.errors import InputError
-from ..worker.protocols import Layout, TensorKind, Trainable
-from .batches import Batches, Stream
-from .pairing import pair_names
-from .tensors import Gap, measure_gap
+from ..core.arrays import Inputs, Tensors, map_inputs
+from ..worker.protocols import Inspectable, Layout, Mode, TensorKind, Trainable
+from .batches import Batches, Stream, generator
+from .links import Translation
+from .outputs import OutputPairs, pair_outputs
+from .pairing import Pairing, pair_names
+from .rules import Rule
+from .tensors import Gap, gradient_gap, measure_gap
 from .zoo import ModelSource, names_between
 
 LEARNING_RATE = 1e-3
+LARGE_MODEL = 50_000_000  # parameters, above which a second copy of the weights is a burden
 _CHUNK_VALUES = 1 << 22  # 32 MB of float64 at a time, unless one tensor is larger
+
+
+def count_parameters(layout: Layout) -> int:
+    return sum(math.prod(layout.shapes[name]) for name in layout.parameters)
 
 
 @dataclass(frozen=True)
 class Task:
     """What two models return for a batch, and so how they are trained."""
 
+    outputs: OutputPairs
     classes: int | None  # of the first output, if it holds class scores on both sides
-    outputs: tuple[int, int]  # how many tensors each side returns
+    has_floats: bool
+    obeys_training: bool  # on either side
 
     def fitted(self, models: Sequence[ModelSource]) -> list[ModelSource]:
-        """Where one side of a classifier returns more, only the class scores count."""
-        are_alike = self.outputs[0] == self.outputs[1]
-        return [model if are_alike else replace(model, max_outputs=1) for model in models]
+        """Only the outputs that both sides have count."""
+        paths = list(self.outputs.twins), list(self.outputs.twins.values())
+        return [replace(model, outputs=own) for model, own in zip(models, paths, strict=True)]
 
     @property
     def loss(self) -> str:
         if self.classes is None:
             return "squared error"
-        return "cross-entropy and squared error" if self.outputs[0] > 1 else "cross-entropy"
+        return "cross-entropy and squared error" if len(self.outputs.twins) > 1 else "cross-entropy"
+
+
+def agree_on_task(sides: Sequence[Trainable], batches: Batches, mode: Mode = "steady") -> Task:
+    """Try a batch on both sides, and have them work with the outputs that they share."""
+    ours, theirs = together(side.check_input for side in sides)(
+        batches.inputs(Stream.TRAINING), mode
+    )
+    outputs = pair_outputs(ours.shapes, theirs.shapes)
+    first, twin = next(iter(outputs.twins.items()))
+    sides[0].select_outputs(list(outputs.twins))
+    sides[1].select_outputs(list(outputs.twins.values()))
+    classes = min(ours.classes.get(first, 0), theirs.classes.get(twin, 0)) or None
+    return Task(outputs, classes, ours.has_floats, ours.obeys_training or theirs.obeys_training)
 
 
 @dataclass(frozen=True)
@@ -45,37 +69,48 @@ class Reference:
     parameters: list[str]
 
     @property
-    def sides(self) -> list[Trainable]:
-        return [self.reference]
-
-    @property
     def shapes(self) -> dict[str, list[int]]:
         return self.layout.shapes
 
     @property
     def buffers(self) -> list[str]:
-        parameters = set(self.parameters)
-        return [name for name in self.shapes if name not in parameters]
+        parameters = {*self.parameters, *self.layout.parameters}
+        return [n for n in self.shapes if self.layout.tied.get(n, n) not in parameters]
 
     def reference_state(self, names: Sequence[str]) -> Iterator[Tensors]:
         return (self.reference.read("state", chunk) for chunk in self.chunks(names))
 
     def load(self, state: Tensors) -> None:
-        """Give every side this state."""
         for chunk in self.chunks(list(state)):
-            together(side.write_state for side in self.sides)({name: state[name] for name in chunk})
+            self.reference.write_state({name: state[name] for name in chunk})
 
     def chunks(self, names: Sequence[str]) -> Iterator[list[str]]:
         chunk: list[str] = []
-        values = 0
-        for name in names:
-            chunk.append(name)
-            values += math.prod(self.shapes[name])
+        values, shapes = 0, self.shapes | self.layout.loose
+        for group in dict.fromkeys(map(self._group, names)):
+            chunk += group
+            values += sum(math.prod(shapes[name]) for name in group)
             if values >= _CHUNK_VALUES:
                 yield chunk
                 chunk, values = [], 0
         if chunk:
             yield chunk
+
+    def _group(self, name: str) -> tuple[str, ...]:
+        """Return the tensors that must travel with this one."""
+        return (name,)
+
+    @contextmanager
+    def jittered(self, inputs: Inputs, rule: Rule, weights_too: bool) -> Iterator[Inputs]:
+        """Yield the inputs moved by the rule's jitter. The reference's state is put back after."""
+        move = partial(rule.jittered, rng=generator(0, Stream.JITTER))
+        weights = list(self.reference_state(self.parameters if weights_too else []))
+        saved = [*weights, *self.reference_state(self.buffers)]
+        for tensors in weights:
+            self.reference.write_state(map_inputs(tensors, move))
+        yield map_inputs(inputs, move)
+        for tensors in saved:
+            self.reference.write_state(tensors)
 
 
 @dataclass(frozen=True)
@@ -85,43 +120,135 @@ class Pair(Reference):
     candidate: Trainable
     candidate_layout: Layout
     workers: Sequence[Worker]
-    unpaired: dict[str, list[str]]  # by role: the tensors that the name map calls one-sided
-    left_out: set[str]  # of every comparison: one-sided, or not kept up by a backend
+    pairing: Pairing
+    apart: Collection[str] = field(default=())  # linked tensors of which each side keeps its own
+    is_synced: bool = True  # the candidate's weights come from the reference's
 
     @property
     def sides(self) -> list[Trainable]:
         return [self.reference, self.candidate]
 
-    def task(self, batches: Batches) -> Task:
-        """Try a batch on both sides."""
-        tried = together(side.check_input for side in self.sides)(batches.inputs(Stream.TRAINING))
-        (ours, our_classes), (theirs, their_classes) = tried
-        classes = min(our_classes or 0, their_classes or 0) or None
-        task = Task(classes, (len(ours), len(theirs)))
-        if classes is None and task.outputs[0] != task.outputs[1]:
-            raise InputError(
-                f"The reference returns tensors of shapes {ours}, and the candidate of "
-                f"{theirs}. Make both return the same number of tensors."
+    @property
+    def inspected(self) -> list[Inspectable]:
+        return [worker.inspectable for worker in self.workers]
+
+    @cached_property
+    def translation(self) -> Translation:
+        links = [link for link in self.pairing.links if set(link.ours).isdisjoint(self.apart)]
+        ours, theirs = self.layout, self.candidate_layout
+        return Translation(links, ours.shapes | ours.loose, theirs.shapes | theirs.loose)
+
+    @cached_property
+    def unpaired(self) -> dict[str, list[str]]:
+        """By role, the tensors that only one side has. A second name of a tied one is none."""
+        links = self.pairing.links
+        taken = {n for link in links for n in link.ours}, {n for link in links for n in link.theirs}
+        return {
+            role: [n for n in layout.shapes if not {n, layout.tied.get(n)} & names]
+            for role, layout, names in zip(
+                ("reference", "candidate"), (self.layout, self.candidate_layout), taken, strict=True
             )
-        return task
+        }
+
+    @cached_property
+    def left_out(self) -> set[str]:
+        """Of every comparison: one-sided, apart, or not kept up by a backend."""
+        links, theirs = self.translation.link_of, self.candidate_layout
+        unkept = {*theirs.unkept, *theirs.loose}
+        return {n for n in self.shapes if n not in links or links[n].theirs[0] in unkept} | {
+            *self.layout.unkept
+        }
+
+    def _group(self, name: str) -> tuple[str, ...]:
+        return link.ours if (link := self.translation.link_of.get(name)) else (name,)
+
+    def task(self, batches: Batches) -> Task:
+        return agree_on_task(self.sides, batches)
+
+    def load(self, state: Tensors) -> None:
+        """Give both sides this state of the reference."""
+        for chunk in self.chunks(list(state)):
+            tensors = {name: state[name] for name in chunk}
+            given = tensors, self.translation.inward(tensors)
+            collect(
+                begin(side.write_state, own) for side, own in zip(self.sides, given, strict=True)
+            )
 
     def copy_state(self) -> None:
         for tensors in self.reference_state(list(self.shapes)):
-            self.candidate.write_state(tensors)
+            self.candidate.write_state(self.translation.inward(tensors))
 
-    def copy_gradients(self) -> None:
+    def update(self) -> dict[str, Gap]:
+        """Take an optimizer step from the reference's gradients, and compare the changes.
+
+        Adam divides by a gradient's size, so each side's own would turn noise into a full step.
+        """
+        found, remember = dict[str, Gap](), count_parameters(self.layout) <= LARGE_MODEL
         for names in self.chunks(self.parameters):
-            self.candidate.write_gradients(names, self.reference.read("gradient", names))
+            twins = self.translation.own_names(names)
+            self.candidate.write_gradients(
+                twins, self.translation.inward(self.reference.read("gradient", names))
+            )
+            begun = (
+                begin(side.update_some, own, remember)
+                for side, own in zip(self.sides, (names, twins), strict=True)
+            )
+            found |= self._compared("gradient", names, *collect(begun))
+        return found
 
     def gaps(self, kind: TensorKind, names: Sequence[str]) -> dict[str, Gap]:
         """Compare tensors of a kind, leaving out those that neither side has."""
-        found = {}
+        found: dict[str, Gap] = {}
         for chunk in self.chunks([name for name in names if name not in self.left_out]):
-            ours, theirs = together(side.read for side in self.sides)(kind, chunk)
-            for name in chunk:
-                if name in ours or name in theirs:
-                    found[name] = measure_gap(ours.get(name), theirs.get(name))
+            asked = zip(self.sides, (chunk, self.translation.own_names(chunk)), strict=True)
+            found |= self._compared(
+                kind, chunk, *collect(begin(s.read, kind, own) for s, own in asked)
+            )
         return found
+
+    def _compared(
+        self, kind: TensorKind, names: list[str], ours: Tensors, own: Tensors
+    ) -> dict[str, Gap]:
+        theirs = self.translation.outward(own, names)
+        measure = gradient_gap if kind == "gradient" else measure_gap
+        present = (n for n in names if n not in self.left_out and (n in ours or n in theirs))
+        return {name: measure(ours.get(name), theirs.get(name)) for name in present}
+
+
+def load_models(
+    workers: Sequence[Worker], models: Sequence[ModelSource], seed: int, dtypes: Sequence[str]
+) -> list[Layout]:
+    loads = zip(workers, models, dtypes, strict=True)
+    return collect(begin(worker.runner.load, m.spec, seed, dtype) for worker, m, dtype in loads)
+
+
+def pair_up(
+    workers: Sequence[Worker],
+    layouts: Sequence[Layout],
+    pairing: Pairing,
+    learning_rate: float = LEARNING_RATE,
+) -> Pair:
+    """Have loaded models work as a pair, in which the candidate's layers go by the reference's names."""
+    (reference, candidate), (ours, theirs) = [worker.trainable for worker in workers], layouts
+    together((reference.start_training, candidate.start_training))(learning_rate)
+    if workers[1].can(Inspectable):
+        workers[1].inspectable.adopt_layers(pairing.layers)
+    # A parameter on one side and a buffer on the other shows as a gradient that only one has.
+    their_own = set(theirs.parameters)
+    trained = {n for link in pairing.links if their_own & {*link.theirs} for n in link.ours}
+    trained = {
+        *ours.parameters,
+        *(
+            trained
+            - {
+                n
+                for n in ours.tied
+                if ours.tied[n] in trained and len(their_own) == len(ours.parameters)
+            }
+        ),
+    }
+    parameters = [name for name in ours.shapes if name in trained]
+    return Pair(reference, ours, parameters, candidate, theirs, workers, pairing)
 
 
 def build_pair(
@@ -131,24 +258,7 @@ def build_pair(
     dtype: str,
     learning_rate: float = LEARNING_RATE,
 ) -> Pair:
-    """Build each side's model, and have the candidate answer to the reference's names."""
-    reference, candidate = sides = [worker.trainable for worker in workers]
-    ours, theirs = collect(
-        begin(side.load, model.spec, seed, dtype) for side, model in zip(sides, models, strict=True)
-    )
-    together(side.start_training for side in sides)(learning_rate)
-    frameworks = [worker.spec.backend.framework for worker in workers]
-    pairing = pair_names(ours, theirs, names_between(models, frameworks))
-    twins = pairing.tensors
-    shapes = {n: ours.shapes[n] for n in twins if ours.shapes[n] != theirs.shapes[twins[n]]}
-    candidate.adopt_names(replace(pairing, shapes=shapes))
-    # A parameter on one side and a buffer on the other shows as a gradient that only one has.
-    our_own, their_own, paired = set(ours.parameters), set(theirs.parameters), set(twins.values())
-    parameters = [name for name in ours.shapes if name in our_own or twins.get(name) in their_own]
-    unpaired = {
-        "reference": [name for name in ours.shapes if name not in twins],
-        "candidate": [name for name in theirs.shapes if name not in paired],
-    }
-    unkept = [*ours.unkept, *(name for name in twins if twins[name] in theirs.unkept)]
-    left_out = {*unpaired["reference"], *unkept}
-    return Pair(reference, ours, parameters, candidate, theirs, workers, unpaired, left_out)
+    """Build each side's model, and pair them by their names or by the name map."""
+    ours, theirs = load_models(workers, models, seed, [dtype] * 2)
+    names = names_between(models, [worker.spec.backend.framework for worker in workers])
+    return pair_up(workers, (ours, theirs), pair_names(ours, theirs, names), learning_rate)

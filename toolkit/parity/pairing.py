@@ -1,14 +1,13 @@
 """Pairs the tensors and layers of two models, and lists every key that has no counterpart."""
 
-import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import accumulate
-from operator import mul
+from dataclasses import dataclass, replace
 
-from ..core.errors import InputError, suggest
-from ..worker.protocols import Layout, Pairing
+from ..core.errors import PairingError, suggest
+from ..worker.protocols import Layout
+from .links import Link, joining_axis, same_order
 from .name_map import NameMap, covers
 
 _SHOWN = 25  # of each kind
@@ -16,34 +15,94 @@ _SHOWN = 25  # of each kind
 Shapes = Mapping[str, Sequence[int]]
 
 
-def same_order(first: Sequence[int], second: Sequence[int]) -> bool:
-    """Say whether one shape only merges neighbouring axes of the other, or drops axes of size 1."""
-    cuts = [{1, *accumulate(shape, mul)} for shape in (first, second)]
-    return math.prod(first) == math.prod(second) and (cuts[0] <= cuts[1] or cuts[1] <= cuts[0])
+_PIECE = re.compile(
+    r"\[(\d+)(?:/(\d+))?\]"
+)  # which piece of a joined tensor, and over how many heads
+
+
+@dataclass(frozen=True)
+class Pairing:
+    links: list[Link]
+    layers: dict[str, str]  # from the reference's names to the candidate's
 
 
 def pair_names(ours: Layout, theirs: Layout, names: NameMap) -> Pairing:
     """Apply the map. Any key that it neither pairs nor declares one-sided is an error."""
     if names.backwards:
         found = pair_names(theirs, ours, replace(names, backwards=False))
-        return Pairing(
-            {ours: theirs for theirs, ours in found.tensors.items()},
-            {ours: theirs for theirs, ours in found.layers.items()},
-            [found.tensors[name] for name in found.transposed],
-        )
-    tensors = {n: names.rename(n) for n in ours.shapes if not covers(names.only_in_reference, n)}
+        links = [replace(link, ours=link.theirs, theirs=link.ours) for link in found.links]
+        return Pairing(links, {ours: theirs for theirs, ours in found.layers.items()})
+    wanted = [name for name in ours.shapes if not covers(names.only_in_reference, name)]
     offered = {n: s for n, s in theirs.shapes.items() if not covers(names.only_in_candidate, n)}
+    joined = _joined(wanted, names, ours.shapes, offered)
+    taken = {name for link in joined for name in link.ours}
+    tensors = {name: names.rename(name) for name in wanted if name not in taken}
+    offered = {n: s for n, s in offered.items() if not any(n in link.theirs for link in joined)}
     transposed = [n for n in tensors if len(ours.shapes[n]) == 2 and covers(names.transposed, n)]
-    wanted = {n: ours.shapes[n][:: -1 if n in transposed else 1] for n in tensors}
-    if lines := key_differences(wanted, offered, tensors, "the reference", "the candidate"):
-        unused = names.unused([*ours.shapes, *ours.layers])[:_SHOWN]
-        lines += [f"The rule for {rule} fits no name of the reference." for rule in unused]
-        raise InputError(
-            "Weights are copied by name, so each key of the reference's state dict needs one of "
+    shapes = {n: ours.shapes[n][:: -1 if n in transposed else 1] for n in tensors}
+    if lines := key_differences(shapes, offered, tensors, "the reference", "the candidate"):
+        unused = [r for r in names.unused([*ours.shapes, *ours.layers]) if not _PIECE.search(r)]
+        lines += [f"The rule for {rule} fits no name of the reference." for rule in unused[:_SHOWN]]
+        raise PairingError(
+            "Weights are copied, so each key of the reference's state dict needs one of "
             "the same shape in the candidate's. --name-map FILE.yaml pairs keys whose names "
-            "differ. These do not pair:\n  " + "\n  ".join(lines)
+            "differ, --convert FILE.py:FUNC converts any others, and --weights own copies none. "
+            "These do not pair:\n  " + "\n  ".join(lines)
         )
-    return Pairing(tensors, _pair_layers(ours, theirs, names, tensors), transposed)
+    links = [Link((name,), (twin,), name in transposed) for name, twin in tensors.items()]
+    layers = pair_layers(ours, theirs, names, tensors)
+    return Pairing(
+        [*links, *joined, *_loose(ours, theirs, names, layers, [*links, *joined])], layers
+    )
+
+
+def _joined(wanted: Sequence[str], names: NameMap, ours: Shapes, theirs: Shapes) -> list[Link]:
+    """Return the links of tensors that one side holds in pieces."""
+    marks = {mark[0] for rule in names.rules for mark in _PIECE.finditer(rule)}
+    pieces: dict[tuple[bool, str, int], list[tuple[int, str]]] = {}
+    for name in wanted:
+        if mark := _PIECE.search(twin := names.rename(name)):
+            whole = False, _PIECE.sub("", twin), int(mark[2] or 1)
+            pieces.setdefault(whole, []).append((int(mark[1]), name))
+        ends = [at for at, char in enumerate(f"{name}.") if char == "."]
+        for marked in (name[:end] + text + name[end:] for end in ends for text in marks):
+            if (mark := _PIECE.search(marked)) and not _PIECE.search(twin := names.rename(marked)):
+                pieces.setdefault((True, name, int(mark[2] or 1)), []).append((int(mark[1]), twin))
+    links = []
+    for (is_ours, whole_name, heads), found in pieces.items():
+        parts = tuple(name for _, name in sorted(found))
+        sides = ((whole_name,), parts) if is_ours else (parts, (whole_name,))
+        link = Link(*sides, False, heads)
+        if len(ours[link.ours[0]]) == 2 and covers(names.transposed, link.ours[0]):
+            link = replace(link, transposed=True)
+        if not set(link.theirs) <= set(theirs) or joining_axis(link, ours, theirs) is None:
+            shown = (
+                [f"{n} {list(ours[n])}" for n in link.ours],
+                [f"{n} {theirs.get(n, 'is absent')}" for n in link.theirs],
+            )
+            raise PairingError(
+                f"The name map pairs {' and '.join(shown[0])} with {' and '.join(shown[1])}, which does not fit."
+            )
+        links.append(link)
+    return links
+
+
+def _loose(
+    ours: Layout, theirs: Layout, names: NameMap, layers: Mapping[str, str], links: Sequence[Link]
+) -> list[Link]:
+    """Pair the remaining tensors that paired layers hold under one name, in or out of the state."""
+    left = ours.shapes | ours.loose, theirs.shapes | theirs.loose
+    for side, taken in zip(left, ([k.ours for k in links], [k.theirs for k in links]), strict=True):
+        for name in (name for group in taken for name in group):
+            del side[name]
+    found = []
+    for name, shape in left[0].items():
+        layer, _, attribute = name.rpartition(".")
+        twin = f"{layers[layer]}.{attribute}".lstrip(".") if layer in layers else names.rename(name)
+        is_loose = name in ours.loose or twin in theirs.loose
+        if is_loose and twin in left[1] and same_order(shape, left[1][twin]):
+            found.append(Link((name,), (twin,)))
+    return found
 
 
 def key_differences(
@@ -77,7 +136,7 @@ def key_differences(
     return [*lines, f"and {more} more."] if more else lines
 
 
-def _pair_layers(
+def pair_layers(
     ours: Layout, theirs: Layout, names: NameMap, tensors: Mapping[str, str]
 ) -> dict[str, str]:
     """Pair leaves by the tensors that they hold, and all other layers by name."""

@@ -44,7 +44,7 @@ def train_freely(
         answers = together(side.differentiate for side in pair.sides)(
             batches.training(index, classes)
         )
-        together(side.update for side in pair.sides)(keep=False)
+        together(side.update for side in pair.sides)()
         steps.append(Step.of(index, *answers))
         for side, exact, answer in zip(errors, exact_outputs, answers, strict=True):
             side.append(joint_gap(exact, answer.output).relative_l2())

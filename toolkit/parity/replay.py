@@ -1,30 +1,24 @@
 """Takes both sides through one pass in step, giving each candidate layer the reference's input."""
 
 import difflib
-import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from ..backends.proxy import begin, collect, together
-from ..core.arrays import Array, Inputs, Tensors
-from ..worker.protocols import Stop
+from ..core.arrays import Array
+from ..core.errors import WorkerError
+from ..worker.protocols import Cut, LayerCall, Place, Scene, Stop
+from .draws import FALSE_ALARM_RATE, distribution_fault
+from .links import same_order
 from .pair import Pair
-from .pairing import same_order
-from .tensors import Gap, group_errors, measure_gap
+from .tensors import Gap, gradient_gap, group_errors, measure_gap
 
 ROOT = ""  # the dotted name of the model itself
+_MAX_SCENES = 20  # that share the false-alarm rate
 
-
-class Boundary(NamedTuple):
-    way: str  # "enter" or "exit"
-    layer: str
-    nth: int
-    tensors: int
+Slot = tuple[Place, int]  # one of the candidate's tensors at a stop
 
 
 @dataclass(frozen=True)
@@ -36,40 +30,19 @@ class Observation:
     what: str
     error: float
     defect: str | None
+    slot: Slot | None = None
+    source: str | None = None
 
 
-def shared_boundaries(ours: Sequence[Boundary], theirs: Sequence[Boundary]) -> list[Boundary]:
+def shared_calls(ours: Sequence[Place], theirs: Sequence[Place]) -> list[LayerCall]:
     """Keep the calls that both sides make alike. Any other counts as its caller's code."""
-    counts = [Counter(boundary.layer for boundary in side) for side in (ours, theirs)]
-    alike = [
-        [b for b in side if counts[0][b.layer] == counts[1][b.layer]] for side in (ours, theirs)
-    ]
+    counts = [Counter(layer for _, layer, _ in side) for side in (ours, theirs)]
+    alike = [[p for p in side if counts[0][p[1]] == counts[1][p[1]]] for side in (ours, theirs)]
     blocks = difflib.SequenceMatcher(None, alike[0], alike[1], autojunk=False).get_matching_blocks()
-    matched = [b for start, _, size in blocks for b in alike[0][start : start + size]]
-    ends = Counter((boundary.layer, boundary.nth) for boundary in matched)
-    return [boundary for boundary in matched if ends[boundary.layer, boundary.nth] == 2]
-
-
-def comparable_boundaries(
-    ours: Sequence[Sequence[Any]], theirs: Sequence[Sequence[Any]]
-) -> list[Boundary]:
-    """Return the shared boundaries of two listings, less calls whose tensors differ in layout.
-
-    Equal sizes in unrelated shapes mean channels first against last, or windows against images.
-    """
-    shapes = [{(way, *call): found for way, call, found in side} for side in (ours, theirs)]
-    sides = (
-        [Boundary(way, layer, nth, len(found)) for way, (layer, nth), found in side]
-        for side in (ours, theirs)
+    ends = Counter(
+        place[1:] for start, _, size in blocks for place in alike[0][start : start + size]
     )
-    shared = shared_boundaries(*sides)
-    apart = {
-        (boundary.layer, boundary.nth)
-        for boundary in shared
-        for a, b in zip(shapes[0][boundary[:3]], shapes[1][boundary[:3]], strict=True)
-        if math.prod(a) == math.prod(b) and not same_order(a, b)
-    }
-    return [boundary for boundary in shared if (boundary.layer, boundary.nth) not in apart]
+    return [call for call, count in ends.items() if count == 2]
 
 
 def owner(name: str, layers: Collection[str]) -> str:
@@ -79,72 +52,210 @@ def owner(name: str, layers: Collection[str]) -> str:
     return name
 
 
-def replay(
-    pair: Pair, state: Tensors, inputs: Inputs, training: bool, only: Collection[str] = (ROOT,)
-) -> Iterator[Observation]:
-    """Yield what each stretch of code shows. With `only`, stop just in and under those layers."""
-    reference, candidate = sides = [worker.inspectable for worker in pair.workers]
-    listed = together(side.list_boundaries for side in sides)(inputs, training)
-    boundaries = [b for b in comparable_boundaries(*listed) if owner(b.layer, only) in only]
-    pair.load(state)
-    calls = [(b.layer, b.nth) for b in boundaries]
-    ours, theirs = together(side.replay for side in sides)(calls, inputs, training)
-    running = [ROOT]
-    for boundary in [*boundaries, Boundary("exit", ROOT, 1, 1)]:
-        # The workers go on to the next boundary while the host compares this one.
-        begun = [begin(reference.resume, None)]
-        values = [_shaped_like(*both) for both in zip(ours.values, theirs.values, strict=False)]
-        begun.append(begin(candidate.resume, Stop(values, ours.tracked[: len(values)], {})))
-        entering = boundary.way == "enter"
-        what = f"what it passes to {boundary.layer}" if entering else "its output"
-        yield from _at_boundary(running[-1], what, ours, theirs, training)
-        running = [*running, boundary.layer] if entering else running[:-1]
-        ours, theirs = collect(begun)
-    if training:
-        layers = {boundary.layer for boundary in boundaries}
-        yield from _of_state(pair.gaps("gradient", pair.parameters), layers, "backward")
-        yield from _of_state(pair.gaps("state", pair.buffers), layers, "buffers")
+def _is_float(values: Array) -> bool:
+    return values.dtype.kind in "fc"
 
 
-def _at_boundary(
-    layer: str, what: str, ours: Stop, theirs: Stop, training: bool
-) -> Iterator[Observation]:
-    values = enumerate(zip_longest(ours.values, theirs.values))
-    gaps = {str(index): _gap(*both) for index, both in values}
-    yield from _worst(layer, "forward", what if training else f"{what} in evaluation mode", gaps)
-    gradients = [_nonzero(side.gradients) for side in (ours, theirs)]
-    keys = sorted({*gradients[0], *gradients[1]})
-    gaps = {key: _gap(gradients[0].get(key), gradients[1].get(key)) for key in keys}
-    yield from _worst(layer, "backward", "the gradient that it passes back", gaps)
-
-
-def _shaped_like(values: Array, like: Array) -> Array:
+def _gap(ours: Array, theirs: Array) -> Gap:
     """One side may hold as (B, H, W, C) what the other holds as (B, HW, C)."""
-    return values.reshape(like.shape) if same_order(values.shape, like.shape) else values
+    return measure_gap(ours, theirs.reshape(ours.shape) if ours.size == theirs.size else theirs)
 
 
-def _gap(ours: Array | None, theirs: Array | None) -> Gap:
-    if ours is not None and theirs is not None:
-        theirs = _shaped_like(theirs, ours)
-    return measure_gap(ours, theirs)
+def match_slots(ours: Sequence[Array], theirs: Sequence[Array], any_size: bool) -> dict[int, int]:
+    """Return, for each tensor of the candidate's at a stop, the reference's that means the same.
+
+    Equal sizes in unrelated shapes mean another layout. With `any_size`, another size is a fault.
+    """
+
+    def fits(a: Array, b: Array) -> bool:
+        alike = same_order(a.shape, b.shape) or (any_size and a.size != b.size and a.ndim == b.ndim)
+        return bool(a.size and b.size and alike and _is_float(a) == _is_float(b))
+
+    if len(ours) == len(theirs) and all(map(fits, ours, theirs)):
+        return {slot: slot for slot in range(len(ours))}
+    any_size, found = False, dict[int, int]()
+    pairs = [
+        (b, a) for b in range(len(theirs)) for a in range(len(ours)) if fits(ours[a], theirs[b])
+    ]
+    for b, a in sorted(
+        pairs, key=lambda pair: not _gap(ours[pair[1]], theirs[pair[0]]).error() < 1e-4
+    ):
+        if b not in found and a not in found.values():
+            found[b] = a
+    return dict(sorted(found.items()))
 
 
-def _nonzero(gradients: Tensors) -> Tensors:
-    """A gradient of zeros is as good as none."""
-    return {key: values for key, values in gradients.items() if np.any(values)}
+@dataclass
+class _Frame:
+    """A call that is running on both sides."""
+
+    call: LayerCall
+    is_whole: bool  # it was given nothing but the reference's tensors
+    has_drawn: bool = False
+    cuts: list[tuple[Place, tuple[int, int], list[int]]] = field(default_factory=list)  # of its own code
+    seen: list[Observation] = field(default_factory=list)
 
 
-def _worst(layer: str, phase: str, what: str, gaps: Mapping[str, Gap]) -> Iterator[Observation]:
-    if errors := group_errors(gaps):
-        key = max(errors, key=errors.__getitem__)
-        yield Observation(layer, phase, what, errors[key], gaps[key].defect)
+@dataclass
+class Replay:
+    """One pass. A tensor that differs is noted, and replaced by the reference's."""
 
+    pair: Pair
+    scene: Scene
+    calls: list[LayerCall]
+    tolerance: float
+    backward: bool = False
+    draws: bool = False  # judge random code by its distribution
+    random: set[LayerCall] = field(default_factory=set)  # whose own code that has excused
+    harmless: Collection[Slot] = ()  # the candidate keeps these
+    only: Collection[Slot] | None = None  # and any others that differ, unless they are among these
+    jitter: Callable[[Array], Array] | None = None  # moves what the reference goes on with
 
-def _of_state(
-    gaps: Mapping[str, Gap], layers: Collection[str], phase: str
-) -> Iterator[Observation]:
-    for name, error in group_errors(gaps).items():
-        layer = owner(name, layers)
-        own_name = name.removeprefix(f"{layer}.")
-        what = f"the gradient of its {own_name}" if phase == "backward" else f"its {own_name}"
-        yield Observation(layer, phase, what, error, gaps[name].defect)
+    def run(self) -> "Replay":
+        self.seen: list[Observation] = []
+        self.spared: list[Slot] = []  # which differed, and were left so
+        self.failure: Observation | None = None  # of the candidate
+        self.is_complete, self.values = False, 0
+        self.order: dict[Place, int] = {}
+        self._frames: list[_Frame] = []
+        try:
+            self._follow()
+        finally:
+            self.seen += [seen for frame in self._frames for seen in frame.seen]
+            for worker in self.pair.workers:
+                with suppress(WorkerError):
+                    if worker.alive:
+                        worker.inspectable.end_replay()
+        if self.is_complete and self.scene.mode != "eval":
+            kind = "gradient" if self.backward else "left"
+            names = self.pair.parameters if self.backward else self.pair.buffers
+            self._of_state(self.pair.gaps(kind, names))  # type: ignore[arg-type]
+        return self
+
+    def _follow(self) -> None:
+        sides, sender = self.pair.inspected, None
+        ours, theirs = together(side.replay for side in sides)(
+            self.scene, self.calls, self.backward, self.draws
+        )
+        while not (ours.failure or theirs.failure) and ours.place == theirs.place:
+            if sender and self.backward and sender[0] not in self.random:
+                self._of_gradients(sender[0][0], sender[1], ours, theirs)
+            if ours.place is None:
+                self.is_complete = True
+                return
+            sender = (self._frames[-1].call, theirs.source) if self._frames else None
+            self.order[ours.place] = len(self.order)
+            cuts = self._at(ours.place, ours, theirs)
+            ours, theirs = collect(
+                begin(side.resume, own) for side, own in zip(sides, cuts, strict=True)
+            )
+        if theirs.failure and not ours.failure:
+            layer = self._frames[-1].call[0] if self._frames else ROOT
+            self.failure = Observation(
+                layer, "forward", "it fails", float("inf"), theirs.failure, None, theirs.source
+            )
+
+    def _at(
+        self, place: Place, ours: Stop, theirs: Stop
+    ) -> tuple[list[Cut] | None, list[Cut] | None]:
+        frame, is_entry = self._frames[-1] if self._frames else None, place[0] == "enter"
+        slots = match_slots(
+            ours.values, theirs.values, bool(frame and frame.is_whole and not is_entry)
+        )
+        self.values += sum(values.size for values in ours.values)
+        if frame:
+            frame.has_drawn |= ours.has_drawn or theirs.has_drawn
+            kinds = [_is_float(values) for values in theirs.values]
+            if is_entry and kinds and not any(kinds[slot] == any(kinds) for slot in slots):
+                return None, None  # as an expert that gets only its own rows: its caller's code
+            slots = {
+                b: a for b, a in slots.items() if self._compare(frame, (place, b), a, ours, theirs)
+            }
+        if is_entry:
+            self._frames.append(
+                _Frame(place[1:], len(slots) == len(theirs.values) == len(ours.values))
+            )
+        else:
+            self._leave()
+        cuts: tuple[list[Cut], list[Cut]] = [], []
+        for slot, twin in slots.items():
+            values, like, tracked = ours.values[twin], theirs.values[slot], ours.tracked[twin]
+            cuts[0].append(Cut(twin, twin, tracked, self.jitter and self.jitter(values)))
+            shaped = values.reshape(like.shape) if values.size == like.size else values
+            cuts[1].append(Cut(slot, twin, tracked, shaped))
+        return cuts
+
+    def _compare(self, frame: _Frame, slot: Slot, twin: int, ours: Stop, theirs: Stop) -> bool:
+        """Note how far a tensor is off, and say whether the reference's takes its place."""
+        (place, index), values = slot, ours.values[twin]
+        if slot in self.harmless:
+            return False
+        gap = _gap(values, theirs.values[index])
+        is_last = place[:2] == ("exit", ROOT)
+        if frame.call in self.random:
+            return True
+        if (
+            self.only is not None
+            and slot not in self.only
+            and not is_last
+            and gap.error() > self.tolerance
+        ):
+            self.spared.append(slot)
+            return False
+        what = f"what it passes to {place[1]}" if place[0] == "enter" else "its output"
+        frame.seen.append(
+            Observation(
+                frame.call[0], "forward", what, gap.error(), gap.defect, slot, theirs.source
+            )
+        )
+        if values.size == theirs.values[index].size:
+            frame.cuts.append((place, (twin, index), list(values.shape)))
+        return True
+
+    def _leave(self) -> None:
+        frame = self._frames[-1]
+        if frame.has_drawn and frame.cuts:
+            frame.seen = self._by_distribution(frame)
+        self.seen += self._frames.pop().seen
+
+    def _by_distribution(self, frame: _Frame) -> list[Observation]:
+        wanted = [[(at, slots[side], shape) for at, slots, shape in frame.cuts] for side in (0, 1)]
+        sides = zip(self.pair.inspected, wanted, strict=True)
+        ours, theirs = collect(begin(side.draw, own, len(self.seen)) for side, own in sides)
+        rate = FALSE_ALARM_RATE / _MAX_SCENES / len(self.calls) / len(frame.cuts)
+        by_slot, found = {seen.slot: seen for seen in frame.seen}, []
+        for (place, (_, index), _), first, second in zip(frame.cuts, ours, theirs, strict=False):
+            seen = by_slot.pop((place, index))
+            if fault := distribution_fault(first, second, rate):
+                found.append(
+                    replace(
+                        seen,
+                        error=max(seen.error, 1.0),
+                        defect=f"over many draws, {fault}",
+                        slot=None,
+                    )
+                )
+        self.random.add(frame.call)
+        return [*found, *by_slot.values()]
+
+    def _of_gradients(self, layer: str, source: str | None, ours: Stop, theirs: Stop) -> None:
+        gaps = {}
+        for key in ours.gradients.keys() | theirs.gradients.keys():
+            a, b = ours.gradients.get(key), theirs.gradients.get(key)
+            gaps[key] = gradient_gap(a, b) if a is None or b is None else _gap(a, b)
+        if errors := group_errors(gaps, has_zeros=True):
+            key = max(sorted(errors), key=errors.__getitem__)
+            what = "the gradient that it passes back"
+            self.seen.append(
+                Observation(layer, "backward", what, errors[key], gaps[key].defect, None, source)
+            )
+
+    def _of_state(self, gaps: Mapping[str, Gap]) -> None:
+        layers, random = {seen.layer for seen in self.seen}, {layer for layer, _ in self.random}
+        for name, error in group_errors(gaps, has_zeros=self.backward).items():
+            if (layer := owner(name, layers | random)) not in random:
+                own = f"its {name.removeprefix(f'{layer}.')}"
+                phase, what = (
+                    ("backward", f"the gradient of {own}") if self.backward else ("buffers", own)
+                )
+                self.seen.append(Observation(layer, phase, what, error, gaps[name].defect))

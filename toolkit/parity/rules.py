@@ -22,7 +22,7 @@ class Rule:
     layer_tolerances: dict[str, float]  # by phase
 
     def within(self, noise: float, quantity: str, step: int, gaps: dict[str, Gap]) -> Check:
-        floor = self.gradient_tolerance if quantity == "gradients" else self.tolerance
+        floor = self.gradient_tolerance if quantity.endswith("gradients") else self.tolerance
         tolerance = max((self.headroom or 0) * noise, floor)
         return replace(summarise(quantity, step, gaps, tolerance), rounding_noise=noise)
 
@@ -55,6 +55,7 @@ FLOAT32 = Rule(
     gradient_tolerance=0.5,
     update_tolerance=1e-2,  # an update is the difference of two weights a thousand times larger
     # A gradient is a sum over the whole batch, whose terms largely cancel.
-    layer_tolerances={"forward": 1e-4, "backward": 1e-3, "buffers": 1e-4},
+    layer_tolerances={"forward": 3e-6, "backward": 1e-3, "buffers": 1e-4},
 )
+ROUNDING = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 RULES = {rule.dtype: rule for rule in (FLOAT64, FLOAT32)}

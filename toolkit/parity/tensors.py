@@ -1,8 +1,8 @@
 """How far a candidate's tensors are from the reference's."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
@@ -14,6 +14,12 @@ from ..core.arrays import Array, Output
 FLOOR = 1e-3
 # For a group that is all but zero as a whole.
 ABSOLUTE_FLOOR = 1e-12
+# Where a model casts to float32 inside, such a tensor's noise is larger. If both sides stay under
+# this share of the median scale, both hold zero.
+_ZERO = 2e-6
+# Additive masks start here. The values beside them are compared apart, at a scale of at least 1.
+_MASK = 9e3
+_PIECE_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Gap:
     mean: float = math.inf
     defect: str | None = None
     reference_finite: bool = True
+    beside_masks: float = 0.0  # the relative error of what huge values would hide
 
     def relative_l2(self, floor: float = ABSOLUTE_FLOOR) -> float:
         return self.rms / max(self.reference_rms, floor)
@@ -35,7 +42,8 @@ class Gap:
         """Return the worse of the relative L2 error and the relative largest error."""
         if self.defect:
             return math.inf
-        return max(self.relative_l2(floor), self.largest / max(self.reference_largest, floor))
+        largest = self.largest / max(self.reference_largest, floor)
+        return max(self.relative_l2(floor), largest, self.beside_masks)
 
 
 _NO_GAP = Gap(rms=0.0, largest=0.0, mean=0.0)
@@ -52,10 +60,13 @@ def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
     if reference.dtype.kind in "biu":
         unequal = np.count_nonzero(reference != candidate)
         return Gap(defect=f"{unequal} of {reference.size} integers differ") if unequal else _NO_GAP
-    ours, theirs = (np.asarray(t, np.float64).ravel() for t in (reference, candidate))
-    finite = np.isfinite(ours)
-    reference_finite = bool(finite.all())
-    if not (reference_finite and np.isfinite(theirs).all()):
+    if reference.size > _PIECE_VALUES:
+        return _in_pieces(reference.ravel(), candidate.ravel())
+    kind = np.complex128 if "c" in (reference.dtype.kind, candidate.dtype.kind) else np.float64
+    ours, theirs = (np.asarray(t, kind).ravel().view(np.float64) for t in (reference, candidate))
+    finite, reference_finite = np.isfinite(ours), True
+    if not (finite.all() and np.isfinite(theirs).all()):
+        reference_finite = bool(finite.any() and not np.isnan(ours).any())  # -inf is a mask
         odd = ~(finite & np.isfinite(theirs))
         if not np.array_equal(ours[odd], theirs[odd], equal_nan=True):
             return Gap(defect="NaN or infinity on one side", reference_finite=reference_finite)
@@ -66,7 +77,43 @@ def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
         distance = ours - theirs
         mean = float(np.abs(distance, out=distance).mean())
     sizes = (*_rms_and_largest(ours), *_rms_and_largest(distance))
-    return Gap(*sizes, mean=mean, reference_finite=reference_finite)
+    gap = Gap(*sizes, mean=mean, reference_finite=reference_finite)
+    if gap.reference_largest >= _MASK:
+        rest = np.abs(ours) < _MASK
+        scale = float(np.abs(ours[rest]).max(initial=1))
+        if rest.any() and scale < _MASK / 10:
+            return replace(gap, beside_masks=float(distance[rest].max()) / scale)
+    return gap
+
+
+def _in_pieces(ours: Array, theirs: Array) -> Gap:
+    """A large tensor is never copied whole."""
+    pieces = [slice(at, at + _PIECE_VALUES) for at in range(0, ours.size, _PIECE_VALUES)]
+    gaps = [measure_gap(ours[piece], theirs[piece]) for piece in pieces]
+    shares = [ours[piece].size / ours.size for piece in pieces]
+
+    def rms(parts: Iterable[float]) -> float:
+        return math.hypot(*(math.sqrt(s) * part for s, part in zip(shares, parts, strict=True)))
+
+    return Gap(
+        rms(gap.reference_rms for gap in gaps),
+        max(gap.reference_largest for gap in gaps),
+        rms(gap.rms for gap in gaps),
+        max(gap.largest for gap in gaps),
+        sum(share * gap.mean for share, gap in zip(shares, gaps, strict=True)),
+        next((gap.defect for gap in gaps if gap.defect), None),
+        all(gap.reference_finite for gap in gaps),
+        max(gap.beside_masks for gap in gaps),
+    )
+
+
+def gradient_gap(reference: Array | None, candidate: Array | None) -> Gap:
+    """A gradient of zeros is as good as none: an expert that gets no rows has either."""
+    if (reference is None) != (candidate is None):
+        only = candidate if reference is None else reference
+        if only is not None and not only.any():
+            return _NO_GAP
+    return measure_gap(reference, candidate)
 
 
 def output_gaps(name: str, reference: Output, candidate: Output) -> dict[str, Gap]:
@@ -88,7 +135,7 @@ def joint_gap(reference: Output, candidate: Output) -> Gap:
         if not isinstance(output, list):
             return output
         return np.concatenate(
-            [array.ravel() for array in output if array.dtype.kind == "f"] or [np.empty(0)]
+            [array.ravel() for array in output if array.dtype.kind in "fc"] or [np.empty(0)]
         )
 
     return measure_gap(joined(reference), joined(candidate))
@@ -107,9 +154,15 @@ def _rms_and_largest(values: Array) -> tuple[float, float]:
     return math.sqrt(np.einsum("i,i", values, values) / values.size), largest
 
 
-def group_errors(gaps: Mapping[str, Gap]) -> dict[str, float]:
+def group_errors(gaps: Mapping[str, Gap], has_zeros: bool = False) -> dict[str, float]:
     """Return the error of each tensor of a group, such as all gradients of one step."""
     scales = [gap.reference_rms for gap in gaps.values() if gap.reference_rms]
     # The upper median: of a weight and the bias that BatchNorm cancels, it picks the weight.
-    floor = max(FLOOR * sorted(scales)[len(scales) // 2] if scales else 0, ABSOLUTE_FLOOR)
-    return {name: gap.error(floor) for name, gap in gaps.items()}
+    median = sorted(scales)[len(scales) // 2] if scales else 0
+    errors = {name: gap.error(max(FLOOR * median, ABSOLUTE_FLOOR)) for name, gap in gaps.items()}
+    zeros = [n for n, gap in gaps.items() if gap.reference_rms + gap.rms < _ZERO * median]
+    return errors | {
+        name: min(errors[name], gaps[name].error(median) / 10)
+        for name in zeros
+        if has_zeros and errors[name] > _ZERO / 10
+    }

@@ -12,7 +12,7 @@ TOLERANCE = 1e-5
 # An output must move by this many tolerances between two batches, or it could not show a fault.
 _MIN_SENSITIVITY = 10
 # Under the float32 rule, a tolerance wider than this would let plain faults through.
-_WIDEST_TOLERANCE = 0.1
+WIDEST_TOLERANCE = 0.1
 
 Verdict = Literal["match", "mismatch", "inconclusive"]
 RuleName = Literal["float64", "float32"]
@@ -24,7 +24,7 @@ PHASES = {
     "loss": "forward",
     "buffers": "buffers",
     "gradients": "backward",
-    "layer_gradients": "backward",  # under the float32 rule only
+    "input_gradients": "backward",
     "update": "optimizer",
 }
 
@@ -78,7 +78,7 @@ class Check:
 def summarise(
     quantity: str, step: int, gaps: Mapping[str, Gap], tolerance: float = TOLERANCE
 ) -> Check:
-    errors = group_errors(gaps)
+    errors = group_errors(gaps, has_zeros=quantity == "gradients")
     worst = max(errors, key=errors.__getitem__)
     over = sum(error > tolerance for error in errors.values())
     finite = all(gap.reference_finite for gap in gaps.values())
@@ -97,6 +97,7 @@ class Fault:
     error: float
     settings: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # reference, candidate
     cured: bool | None = None  # whether the reference's settings made the layer agree
+    source: str | None = None  # file:line, in the candidate's code
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,13 @@ class LayerError:
 
     layer: str
     error: float
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    verdict: Verdict
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -120,8 +128,11 @@ class Parity:
     checks: tuple[Check, ...] = ()
     layers: tuple[LayerError, ...] = ()
     location_error: str | None = None  # why the search for faulty layers ended early
-    rule: RuleName = "float64"
+    rule: str = "float64"  # the coarsest dtype that the verdict rests on
     untested: tuple[str, ...] = ()  # what the verdict says nothing about, in words
+    stages: tuple[Stage, ...] = ()
+    steps_dtype: RuleName = "float64"  # of `steps` and `checks`
+    input_checks: tuple[Check, ...] = ()  # of the gradients of the inputs
 
 
 def amount_text(error: float, defect: str | None) -> str:
@@ -134,15 +145,23 @@ def fault_text(fault: Fault) -> str:
     return f"{place}{fault.phase}: {fault.cause}{patch[fault.cured]}"
 
 
+def fault_line(fault: Fault) -> str:
+    return fault_text(fault) + (f" ({fault.source})" if fault.source else "")
+
+
 def find_faults(checks: Sequence[Check]) -> tuple[Fault, ...]:
     first: dict[str, Check] = {}
     for check in checks:
         if check.is_fault:
             first.setdefault(PHASES[check.quantity], check)
-    return tuple(Fault(None, phase, _describe(c), c.step, c.error) for phase, c in first.items())
+    return tuple(map(fault_of, first.values()))
 
 
-def _describe(check: Check) -> str:
+def fault_of(check: Check) -> Fault:
+    return Fault(None, PHASES[check.quantity], describe(check), check.step, check.error)
+
+
+def describe(check: Check) -> str:
     amount = amount_text(check.error, check.defect)
     if check.worst_tensor == check.quantity:
         what = "output in evaluation mode" if check.quantity == "eval_output" else check.quantity
@@ -163,15 +182,18 @@ def parity_of(
     checks: Sequence[Check], sensitivity: float, steps_done: int, steps_wanted: int, rule: RuleName
 ) -> Parity:
     verdict, reason = judge(checks, sensitivity, steps_done, steps_wanted, rule)
+    others = [check for check in checks if check.quantity != "input_gradients"]
     return Parity(
         verdict,
         reason,
         faults=find_faults(checks) if verdict == "mismatch" else (),
         tolerance=max(check.tolerance for check in checks),
-        largest_error=max(check.error for check in checks),
+        largest_error=max(check.error for check in others),
         input_sensitivity=sensitivity,
-        checks=tuple(checks),
+        checks=tuple(others),
         rule=rule,
+        steps_dtype=rule,
+        input_checks=tuple(check for check in checks if check not in others),
     )
 
 
@@ -190,17 +212,17 @@ def judge(
             "value on the other side of a ReLU's corner. Try another --seed and more --steps"
         )
     if faulty:
-        return "mismatch", _describe(faulty[0])
+        return "mismatch", describe(faulty[0])
     if not all(check.reference_finite for check in checks):
         return "inconclusive", "the reference itself gives NaN or infinity"
     if noisy := [check for check in checks if not check.passed]:
         return "inconclusive", (
-            f"{_describe(noisy[0])}, but here the model magnifies rounding to "
+            f"{describe(noisy[0])}, but here the model magnifies rounding to "
             f"{noisy[0].rounding_noise:.1e}. Raise --batch-size or --input-shape"
         )
-    sharp = [check for check in checks if rule == "float64" or check.quantity != "gradients"]
+    sharp = [check for check in checks if rule == "float64" or PHASES[check.quantity] != "backward"]
     widest = max(sharp or checks, key=lambda check: check.tolerance)
-    if not widest.tolerance <= _WIDEST_TOLERANCE:
+    if not widest.tolerance <= WIDEST_TOLERANCE:
         return "inconclusive", (
             f"the model magnifies float32's rounding to a tolerance of {widest.tolerance:.1e}, "
             "which would hide a fault. Raise --batch-size or --input-shape"
@@ -217,4 +239,5 @@ def judge(
 
 
 def _may_be_a_kink(faulty: Sequence[Check]) -> bool:
-    return len(faulty) == 1 and faulty[0].quantity == "gradients" and not faulty[0].defect
+    is_backward = all(PHASES[check.quantity] == "backward" and not check.defect for check in faulty)
+    return is_backward and len({check.step for check in faulty}) == 1

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from safetensors.numpy import save_file
 from ..backends.config import WorkerConfig
 from ..backends.pool import Pool
 from ..core.arrays import Array, Tensors
-from ..core.errors import InputError, SamerunError
+from ..core.errors import InputError, PairingError, SamerunError
 from ..core.files import replacing
 from ..worker.checkpoints import CheckpointReader, unwrapped
 from ..worker.protocols import Layout
@@ -23,6 +24,7 @@ from .pairing import key_differences
 CHECKPOINT_VERSION = 1
 _CALIBRATION_SAMPLES = 8  # the variance of two samples can be near 0, and blow the output up
 _NUDGE = 0.1
+_SINGLE = {"f": np.float32, "c": np.complex64}
 
 
 def perturb(values: Array, rng: np.random.Generator) -> Array | None:
@@ -43,9 +45,11 @@ def make_start(pair: Reference, batches: Batches) -> Tensors:
     for tensors in pair.reference_state(pair.parameters):
         changed = {n: new for n, old in tensors.items() if (new := perturb(old, rng)) is not None}
         pair.reference.write_state(changed)
+    pair.reference.calibrate(batches.inputs(Stream.TRAINING))
     calibration = replace(batches, size=max(batches.size, _CALIBRATION_SAMPLES))
-    pair.reference.calibrate(calibration.inputs(Stream.CALIBRATION))
-    return _reference_state(pair)
+    with suppress(InputError):  # the model may take one batch size only
+        pair.reference.calibrate(calibration.inputs(Stream.CALIBRATION))
+    return state_of(pair)
 
 
 def read_weights(pool: Pool, config: WorkerConfig, path: Path) -> Tensors:
@@ -66,13 +70,13 @@ def start_from(pair: Reference, weights: Tensors, path: Path) -> Tensors:
     }
     offered = {name: values.shape for name, values in weights.items()}
     if lines := key_differences(wanted, offered, {n: n for n in wanted}, "the model", "the file"):
-        raise InputError(
+        raise PairingError(
             f"{path} does not fit the reference's model, whose keys --weights must have:\n  "
             + "\n  ".join(lines)
         )
     for name, values in weights.items():
         pair.reference.write_state({name: values})
-    return _reference_state(pair)
+    return state_of(pair)
 
 
 def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
@@ -82,10 +86,10 @@ def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
     return {**{name: given[first] for name, first in tied.items() if first in given}, **weights}
 
 
-def _reference_state(pair: Reference) -> Tensors:
+def state_of(pair: Reference) -> Tensors:
     """Rounded to float32, so that the float32 and float64 runs start from the very same numbers."""
     return {
-        name: values.astype(np.float32) if values.dtype.kind == "f" else values
+        name: values.astype(_SINGLE.get(values.dtype.kind, values.dtype), copy=False)
         for tensors in pair.reference_state(list(pair.shapes))
         for name, values in tensors.items()
     }

@@ -1,12 +1,15 @@
 """Turns `NAME` or `FILE.py:FUNC` into something that a worker can build."""
 
 import os
+import re
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..core.arrays import Inputs
 from ..core.errors import InputError, suggest
 from ..core.files import Locate, readable
 from ..worker.protocols import ModelSpec
@@ -16,6 +19,7 @@ _DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 ZOO: dict[str, dict[str, Any]] = _DATA["pairs"]
 TORCHVISION_ONLY: list[str] = _DATA["torchvision_only"]
 DEFAULT_INPUT_SHAPE = (3, 224, 224)
+_ON_PYTORCH = "torch", "torchvision", "torchaudio", "transformers", "timm", "diffusers"
 
 
 @dataclass(frozen=True)
@@ -28,19 +32,22 @@ class ModelSource:
     input_shape: tuple[int, ...] = DEFAULT_INPUT_SHAPE
     # Of a candidate: how the reference's names lead to its own.
     names: NameMap | None = field(default=None, compare=False)
-    max_outputs: int | None = field(default=None, repr=False)
+    outputs: list[str] | None = field(default=None, repr=False, compare=False)
+    example: Inputs | None = field(default=None, repr=False, compare=False)
+    live: Any = field(default=None, repr=False)  # a module of this process, instead of a function
 
     def __str__(self) -> str:
         return f"{self.path.name}:{self.function}" if self.path else self.function
 
     @property
     def zoo_entry(self) -> dict[str, Any]:
-        return {} if self.path else ZOO.get(self.function, {})
+        return {} if self.path or self.live else ZOO.get(self.function, {})
 
     @property
     def spec(self) -> ModelSpec:
         zoo_names = {"flowvision": self.zoo_entry.get("flowvision", self.function)}
-        return ModelSpec(self.function, self.path, self.arguments, zoo_names, self.max_outputs)
+        built = self.function, self.path, self.arguments, zoo_names
+        return ModelSpec(*built, self.outputs, self.example, self.live)
 
 
 def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> NameMap:
@@ -69,16 +76,35 @@ def resolve_model(text: str, locate: Locate = Path, framework: str = "oneflow") 
         )
     if name.lower().endswith(".py"):
         raise InputError(f"{name!r} names no function. Write it as {name}:FUNC.")
-    file, colon, function = name.rpartition(":")
-    if not colon:
+    if ":" not in name:
         others = ", or another classifier of torchvision" if framework != "oneflow" else ""
         raise InputError(
             f"Unknown model {name!r}.{suggest(name, known)} "
             f"Give FILE.py:FUNC, or one of: {', '.join(ZOO)}{others}."
         )
+    return function_source(name, locate, "the model file")
+
+
+def function_source(name: str, locate: Locate, what: str) -> ModelSource:
+    file, _, function = name.rpartition(":")
     if not file.lower().endswith(".py") or not function.isidentifier():
         raise InputError(f"{name!r} is not of the form FILE.py:FUNC.")
-    return ModelSource(function, readable(locate(file), "the model file"))
+    return ModelSource(function, readable(locate(file), what))
+
+
+def is_pytorch_file(path: Path) -> bool:
+    """Say whether it imports PyTorch and knows no OneFlow, itself or through its neighbours."""
+    files, imported = [path], set[str]()
+    for file in files:
+        with suppress(OSError):  # which is told when the model is resolved
+            source = file.read_text(errors="replace")
+            if re.search(r"""(import|from) +(oneflow|flowvision)|["']oneflow["']""", source):
+                return False
+            names = set(re.findall(r"(?m)(?:^|;)\s*(?:import|from) +([\w.]+)", source)) - imported
+            imported |= names
+            stems = [path.parent / name.strip(".").replace(".", "/") for name in names]
+            files += [Path(f"{stem}{end}") for stem in stems for end in (".py", "/__init__.py")]
+    return any(name.partition(".")[0] in _ON_PYTORCH for name in imported)
 
 
 def split_models(text: str, locate: Locate) -> list[str]:

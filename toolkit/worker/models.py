@@ -15,12 +15,19 @@ from .protocols import ModelSpec
 
 def build_from_file(model: ModelSpec, seed: int, remedy: str) -> Any:
     """Return what the function returns. `remedy` says what this side needs of it."""
-    path, function = model.path, model.function
-    if path is None:
-        raise InputError(f"This side has no zoo, and so no {function}. Give FILE.py:FUNC.")
+    if model.path is None:
+        raise InputError(f"This side has no zoo, and so no {model.function}. Give FILE.py:FUNC.")
     seed_generators(seed)
+    function = function_in(model, "samerun_user_model", remedy)
+    with blame_user(f"{model.path}:{model.function} failed", remedy):
+        return function()
+
+
+def function_in(spec: ModelSpec, module_name: str, remedy: str) -> Any:
+    path, function = spec.path, spec.function
+    assert path is not None
     with blame_user(f"{path} could not be imported", remedy):
-        module = import_file(path, "samerun_user_model")
+        module = import_file(path, module_name)
     if not callable(getattr(module, function, None)):
         found = [
             name
@@ -29,8 +36,7 @@ def build_from_file(model: ModelSpec, seed: int, remedy: str) -> Any:
         ]
         defined = ", ".join(found) or "none"
         raise InputError(f"{path} has no function {function!r}. It defines: {defined}.")
-    with blame_user(f"{path}:{function} failed", remedy):
-        return getattr(module, function)()
+    return getattr(module, function)
 
 
 def seed_generators(seed: int) -> None:

@@ -8,8 +8,14 @@ from typing import Any, Literal, Protocol
 from ..core.arrays import Array, Inputs, Output, Tensors
 from .stopwatch import Block
 
-TensorKind = Literal["state", "gradient", "update"]
+OWN_DTYPE = "own"  # a model stays as its function built it
+
+TensorKind = Literal["state", "gradient", "left"]  # `left` in the buffers by the last scene
+# In `steady`, only layers with running statistics train. So dropout is off, and any two
+# frameworks can agree on a training step.
+Mode = Literal["eval", "steady", "train"]
 LayerCall = tuple[str, int]  # a layer, and which of its calls in one pass
+Place = tuple[str, str, int]  # "enter" or "exit", and the call
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,9 @@ class ModelSpec:
     path: Path | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     zoo_names: dict[str, str] = field(default_factory=dict)  # where a zoo calls it otherwise
-    max_outputs: int | None = None  # how many of the tensors that it returns count
+    outputs: list[str] | None = None  # which of the tensors that it returns count, by their paths
+    example: Inputs | None = None  # gives lazy layers their shapes
+    module: Any = None  # instead of the function, for a runner in the caller's process
 
 
 @dataclass(frozen=True)
@@ -40,37 +48,78 @@ class Layout:
     layers: list[str] = field(default_factory=list)
     tied: dict[str, str] = field(default_factory=dict)  # a tensor's further name: its first
     unkept: list[str] = field(default_factory=list)  # buffers that the runtime never updates
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """Leads from the reference's names to a model's own. What has no entry cannot be reached."""
-
-    tensors: dict[str, str]
-    layers: dict[str, str]
-    transposed: list[str] = field(default_factory=list)
-    shapes: dict[str, list[int]] = field(default_factory=dict)  # the reference's, if they differ
+    loose: dict[str, list[int]] = field(default_factory=dict)  # tensors outside the state dict
+    statistics: list[str] = field(default_factory=list)  # buffers of layers that track some
+    kinds: dict[str, str] = field(default_factory=dict)  # each layer's class
+    dtype: str = "float32"  # of most of its weights
+    cannot_train: str | None = None  # why
+    has_fixed_shape: bool = False  # it declares that it takes one input shape only
 
 
 @dataclass(frozen=True)
 class TrainingBatch:
     inputs: Inputs
     labels: Array | None  # only a classifier has any
+    tracks_inputs: bool = False  # the gradient of float inputs is wanted too
 
 
 @dataclass(frozen=True)
 class StepOutput:
     output: Output
     loss: float
+    input_gradients: Tensors = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One eager pass, from the model's state as built and from a seed. It changes nothing."""
+
+    inputs: Inputs
+    mode: Mode = "eval"
+    name: str = ""  # how a message goes on after "differs", such as "on a batch of 1"
+    before: Inputs | None = None  # a call that comes first, for what a model keeps between two
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Ran:
+    outputs: Tensors = field(default_factory=dict)  # by their paths in what the model returned
+    input_gradients: Tensors = field(default_factory=dict)
+    is_random: bool = False  # it drew from a global generator
+    failure: str | None = None  # what the model raised
+
+
+@dataclass(frozen=True)
+class Tried:
+    """What a first batch shows of a model."""
+
+    shapes: dict[str, list[int]]  # of its outputs, by their paths
+    classes: dict[str, int]  # of those that cross-entropy can take
+    has_floats: bool
+    obeys_training: bool  # code that `steady` leaves out asks whether it is training
 
 
 @dataclass(frozen=True)
 class Stop:
-    """The tensors at a layer's boundary, and the gradients that they pass back to earlier stops."""
+    """The tensors at a layer's boundary. After the last one, `place` is None."""
 
-    values: list[Array]
-    tracked: list[bool]
-    gradients: Tensors
+    place: Place | None = None
+    values: list[Array] = field(default_factory=list)
+    tracked: list[bool] = field(default_factory=list)
+    gradients: Tensors = field(default_factory=dict)  # that the last stop sent to earlier cuts
+    source: str | None = None  # file:line of the code that ran up to here
+    has_drawn: bool = False  # that code is random
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Go on with `values`, or else with a copy, in place of one tensor of a stop."""
+
+    slot: int
+    key: int  # the same on both sides
+    tracked: bool
+    values: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +127,7 @@ class LayerSettings:
     kind: str
     is_leaf: bool
     values: dict[str, Any]
+    is_builtin: bool = False  # its class is the framework's
 
 
 class Runner(Protocol):
@@ -113,10 +163,17 @@ class Runner(Protocol):
 
 
 class Trainable(Runner, Protocol):
-    """Tensors go by the reference's names, once `adopt_names` has been called."""
+    @abstractmethod
+    def cast(self, dtype: str, via: str | None = None) -> None:
+        """Give the model's floats this dtype, after rounding them to `via`."""
 
     @abstractmethod
-    def adopt_names(self, pairing: Pairing) -> None: ...
+    def select_outputs(self, paths: list[str]) -> None:
+        """From now on, infer and train with these of the tensors that the model returns."""
+
+    @abstractmethod
+    def moments(self) -> dict[str, tuple[float, float]]:
+        """Return the mean and the standard deviation of each parameter."""
 
     @abstractmethod
     def read(self, kind: TensorKind, names: list[str]) -> Tensors:
@@ -134,8 +191,8 @@ class Trainable(Runner, Protocol):
         """Set the running statistics to those of `inputs`, so that signals keep their scale."""
 
     @abstractmethod
-    def check_input(self, inputs: Inputs) -> tuple[list[list[int]], int | None]:
-        """Try a batch. Return the outputs' shapes, and the number of classes if there are any."""
+    def check_input(self, inputs: Inputs, mode: Mode) -> Tried:
+        """Try a batch. It is the user's mistake if the model refuses it."""
 
     @abstractmethod
     def start_training(self, learning_rate: float) -> None:
@@ -146,8 +203,12 @@ class Trainable(Runner, Protocol):
         """Run forward and backward."""
 
     @abstractmethod
-    def update(self, keep: bool) -> None:
-        """Take an optimizer step. With `keep`, the change of each parameter can then be read."""
+    def update(self) -> None:
+        """Take an optimizer step."""
+
+    @abstractmethod
+    def update_some(self, names: list[str], remember: bool) -> Tensors:
+        """Step these parameters, and return their changes. `remember` keeps Adam's moments."""
 
     @abstractmethod
     def stage_training(self, batch: TrainingBatch) -> None:
@@ -159,25 +220,51 @@ class Trainable(Runner, Protocol):
 
 
 class Inspectable(Runner, Protocol):
-    @abstractmethod
-    def list_boundaries(
-        self, inputs: Inputs, training: bool
-    ) -> list[tuple[str, LayerCall, list[list[int]]]]:
-        """Return (enter or exit, the call, its tensors' shapes), in the order of one pass."""
+    """Layers go by the reference's names, once `adopt_layers` has been called."""
 
     @abstractmethod
-    def replay(self, calls: list[LayerCall], inputs: Inputs, training: bool) -> Stop:
-        """Begin a pass that stops on entering and leaving these calls, and at the output."""
+    def adopt_layers(self, names: dict[str, str]) -> None:
+        """A layer that has no entry cannot be reached."""
 
     @abstractmethod
-    def resume(self, stand_ins: Stop | None) -> Stop:
-        """Go on to the next stop, with other tensors or its own. After the last, it is empty."""
+    def run(self, scene: Scene, trained: list[str] | None = None) -> Ran:
+        """With `trained`, also take the gradient of a loss on those outputs."""
 
     @abstractmethod
-    def read_settings(self, layer: str) -> LayerSettings: ...
+    def list_places(self, scene: Scene, backward: bool) -> list[Place] | None:
+        """Return where a replay can stop, in order, or None if the model fails."""
+
+    @abstractmethod
+    def replay(self, scene: Scene, calls: list[LayerCall], backward: bool, draws: bool) -> Stop:
+        """Begin a pass that stops on entering and on leaving these calls. `draws` allows `draw`."""
+
+    @abstractmethod
+    def resume(self, cuts: list[Cut] | None) -> Stop:
+        """Go on to the next stop. None, on entering a call, passes over all stops of that call."""
+
+    @abstractmethod
+    def draw(self, wanted: list[tuple[Place, int, list[int]]], seed: int) -> list[Array]:
+        """On leaving a call, run its own code many times more, with its layers' outputs fixed.
+
+        Return a corner of each (stop, slot, shape) for each draw: for one, if none is random.
+        """
+
+    @abstractmethod
+    def end_replay(self) -> None: ...
+
+    @abstractmethod
+    def read_settings(self) -> dict[str, LayerSettings]: ...
 
     @abstractmethod
     def write_settings(self, layer: str, values: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def source_of(self, layer: str, name: str | None) -> str | None:
+        """Return the file:line that makes a layer, or its setting or tensor of this name."""
+
+    def narrowings(self, scene: Scene) -> dict[str, tuple[str, str | None]]:
+        """Return each layer whose own code computes below float32, with the dtype and the line."""
+        return {}
 
 
 class Converter(Runner, Protocol):

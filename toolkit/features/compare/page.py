@@ -13,13 +13,14 @@ from ...core.job import Outcome
 from ...measure.speed import Speed
 from ...parity.precision import Precision
 from ...parity.rules import RULES
-from ...parity.verdict import PHASES, Parity, Step, fault_text
+from ...parity.verdict import PHASES, Parity, Step, fault_line
 from ...report.cost_text import kind_table
 from ...report.page import COLOURS, embed, new_plot, render
 from ...report.terminal import Table
 from . import report as text
 from .config import CompareConfig
 from .result import CompareResult
+from .words import names_text
 
 _SMALLEST = 1e-17  # where a log axis shows an error of 0
 _LARGEST = 1e3  # and one of infinity or NaN
@@ -45,7 +46,8 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
         title=text.title(config),
         setup=text.setup_text(config, result),
         notes=text.notes(config, result),
-        faults=list(map(fault_text, parity.faults)),
+        faults=list(map(fault_line, parity.faults)),
+        names=result.inferred_names and names_text(result.inferred_names),
         speed_text=text.speed_text(speed),
         precision_text=text.precision_text(precision),
         plots={section: list(map(embed, axes)) for section, axes in drawn.items()},
@@ -62,7 +64,7 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
 
 
 def _worst_checks(result: CompareResult) -> Table:
-    checks = result.parity.checks
+    checks = *result.parity.checks, *result.parity.input_checks
     rows = [["compared", "tensors", "error", "tolerance", "worst tensor"]]
     for quantity in dict.fromkeys(check.quantity for check in checks):
         worst = max(
@@ -105,13 +107,17 @@ def _on_log_axis(errors: Iterable[float]) -> list[float]:
 
 
 def float64_errors(parity: Parity) -> Axes:
-    axes = _by_step(f"Worst error of each kind, {parity.rule}", "relative error", len(parity.steps))
+    axes = _by_step(
+        f"Worst error of each kind, {parity.steps_dtype}", "relative error", len(parity.steps)
+    )
     for quantity, style in zip(PHASES, _QUANTITY_STYLES, strict=True):
-        if checks := [check for check in parity.checks if check.quantity == quantity]:
+        if checks := [
+            check for check in (*parity.checks, *parity.input_checks) if check.quantity == quantity
+        ]:
             errors = _on_log_axis(check.error for check in checks)
             label = quantity.replace("_", " ")
             axes.semilogy([check.step for check in checks], errors, style, ms=5, label=label)
-    if parity.rule == "float64":  # in float32 each kind has its own, which the table gives
+    if parity.steps_dtype == "float64":  # in float32 each kind has its own, which the table gives
         axes.axhline(parity.tolerance, color=_RED, linestyle="--", label="tolerance")
     return axes
 
@@ -136,7 +142,7 @@ def layer_errors(parity: Parity) -> Axes:
             parse_math=False,
         )
     axes.axhline(
-        RULES[parity.rule].layer_tolerances["forward"],
+        RULES[parity.steps_dtype].layer_tolerances["forward"],
         color=_RED,
         linestyle="--",
         label="tolerance",

@@ -13,6 +13,7 @@ from .page import compare_page
 from .record import compare_record, sweep_record
 from .result import CompareResult
 from .sweep import Sweep, SweepResult
+from .words import NAMES_FILE, names_text
 
 
 def comparison_plan(context: RunContext, config: CompareConfig) -> Plan[CompareResult]:
@@ -24,6 +25,7 @@ def comparison_plan(context: RunContext, config: CompareConfig) -> Plan[CompareR
         summary=partial(report.summary_lines, config),
         report=partial(compare_page, config),
         complaint=report.complaint,
+        files=lambda r: {NAMES_FILE: names_text(r.inferred_names)} if r.inferred_names else {},
     )
 
 

@@ -48,7 +48,7 @@ def sweep_record(result: SweepResult) -> Record:
 
 
 def _steps_by_dtype(result: CompareResult) -> dict[str, tuple[Step, ...]]:
-    return {"float32": result.precision.steps, result.parity.rule: result.parity.steps}
+    return {"float32": result.precision.steps, result.parity.steps_dtype: result.parity.steps}
 
 
 def _add_numbers(record: Record, result: CompareResult) -> None:

@@ -3,13 +3,11 @@
 from ...backends.registry import ROLES
 from ...measure.speed import Speed
 from ...parity.precision import Precision
-from ...parity.verdict import fault_text
 from ...report.cost_text import counter_table, uncounted_text
 from ...report.terminal import Table, batch_text, figure, ratio_text, table_lines
 from .config import CompareConfig
 from .result import CompareResult
-
-_MAX_FAULTS = 10
+from .words import detail_lines, name_lines, note_lines
 
 
 def title(config: CompareConfig) -> str:
@@ -25,11 +23,16 @@ def complaint(result: CompareResult) -> str | None:
 
 def setup_text(config: CompareConfig, result: CompareResult) -> str:
     weights = f", weights from {config.weights.name}" if config.weights else ""
+    weights += ", each side's own weights" if config.own_weights else ""
+    weights += f", converted by {config.convert}" if config.convert else ""
     loss = f", {result.loss} as the loss" if result.loss not in (None, "cross-entropy") else ""
     device = f", {result.device.name} ({result.device.reason})" if result.device else ""
     threads = f"{config.threads} thread{'s' if config.threads > 1 else ''}"
     given = f"{batch_text(config.batches)}{weights}{loss}"
-    return f"{given}{device}, {threads}, dropout and stochastic depth off"
+    dtypes = [side.dtype for side in result.sides.values()]
+    given += f", {' against '.join(dtypes)}" if set(dtypes) - {"float32"} else ""
+    mode = "dropout off in steps and timing" if result.mode == "train" else "inference only"
+    return f"{given}{device}, {threads}, {mode}"
 
 
 def sides_lines(config: CompareConfig, result: CompareResult) -> list[str]:
@@ -62,17 +65,9 @@ def precision_text(precision: Precision) -> str:
     return f"{precision.finding}: {errors}" if precision.finding else errors
 
 
-def fault_lines(result: CompareResult) -> list[str]:
-    """Return the faults, unless the verdict's reason already gives the only one."""
-    lines = [fault_text(fault) for fault in result.parity.faults]
-    if len(lines) > _MAX_FAULTS:
-        lines[_MAX_FAULTS:] = [f"and {len(lines) - _MAX_FAULTS} more, listed in the report"]
-    return lines if len(lines) > 1 else []
-
-
 def notes(config: CompareConfig, result: CompareResult) -> list[str]:
     """Return what a reader must know before trusting the verdicts."""
-    found = [*(f"not tested: {text}" for text in result.parity.untested), *result.caveats]
+    found = list(result.caveats)
     if result.float64_error:
         found.append(
             "parity was judged in float32, which misses subtler faults, because a side cannot run "
@@ -156,11 +151,12 @@ def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         title(config),
         f"Parity     {result.parity.verdict}: {result.parity.reason}",
         f"Speed      {result.speed.verdict}: {speed_text(result.speed)}",
-        *(f"Fault      {line}" for line in fault_lines(result)),
+        *detail_lines(result.parity),
         f"Precision  {precision_text(result.precision)}",
         *sides_lines(config, result),
         f"Set-up     {setup_text(config, result)}",
-        *(f"Note       {note}" for note in notes(config, result)),
+        *name_lines(result.inferred_names),
+        *note_lines(result.parity, notes(config, result)),
     ]
     for table in filter(None, (speed_table(result), count_table(result))):
         lines += ["", *table_lines(table)]

@@ -11,6 +11,7 @@ from ...measure.memory import Memory
 from ...measure.speed import Speed
 from ...parity.precision import Precision
 from ...parity.verdict import Parity
+from .words import name_lines, note_lines, verdict_lines
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class SideInfo:
     numpy: str
     gpu: str | None
     params: int
-    compile_s: float | None = None  # of a float32 training step, where the backend compiles
+    compile_s: float | None = None  # of a training step, where the backend compiles
+    dtype: str = "float32"  # in which it runs and is timed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CompareResult:
     """Any part may still be empty: a run that is stopped keeps what it had."""
 
@@ -46,6 +48,15 @@ class CompareResult:
     cost_error: str | None = None
     start_sha256: str | None = None  # of the starting weights
     mode: Literal["train", "infer"] = "train"
+    inferred_names: dict[str, str | list[str]] | None = None  # a name map, as its file holds it
+
+    def __repr__(self) -> str:
+        """Return the findings in words, as a notebook or a failed test should show them."""
+        return "\n".join(
+            verdict_lines(self.parity)
+            + name_lines(self.inferred_names)
+            + note_lines(self.parity, self.caveats)
+        )
 
     repeats: ClassVar = Repeats(
         context=(
@@ -60,11 +71,14 @@ class CompareResult:
             "parity.reason",
             "parity.untested",
             "parity.location_error",
+            "parity.stages.*.reason",
+            "parity.faults.*.source",
             "parity.faults.*.cause",
         ),
         rounding=(
             "start_sha256",
             "parity.checks",
+            "parity.input_checks",
             "parity.layers",
             "parity.largest_error",
             "parity.tolerance",

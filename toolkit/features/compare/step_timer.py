@@ -10,14 +10,13 @@ from ...backends.proxy import Worker, WorkerSpec, together
 from ...core.arrays import Inputs, Tensors
 from ...measure.memory import Memory, peak_memory
 from ...measure.timing import Round
-from ...parity.pair import build_pair
-from ...parity.zoo import ModelSource
+from ...parity.lab import Setup
 from ...worker.protocols import ModelSpec, TrainingBatch
 
 
 @dataclass
 class StepTimer:
-    """Opens rounds of float32 steps, and keeps each side's highest peak of memory."""
+    """Opens rounds of steps, and keeps each side's highest peak of memory."""
 
     pool: Pool
     specs: Sequence[WorkerSpec]
@@ -50,18 +49,16 @@ class StepTimer:
         }
 
 
-def stage_training(
-    models: Sequence[ModelSource],
-    seed: int,
-    state: Tensors,
-    batch: TrainingBatch,
-    workers: Sequence[Worker],
-) -> None:
+def stage_pair(setup: Setup, batch: TrainingBatch, trains: bool, workers: Sequence[Worker]) -> None:
     # A rate of 0 does all of Adam's work and keeps the weights. Learning one batch by heart would
     # end in denormal gradients, which are many times slower on a CPU.
-    (pair := build_pair(workers, models, seed, "float32", learning_rate=0)).load(state)
-    together(side.compile_step for side in pair.sides)(batch)
-    together(side.stage_training for side in pair.sides)(batch)
+    sides = setup.build(workers, learning_rate=0).sides
+    if trains:
+        together(side.compile_step for side in sides)(batch)
+        together(side.stage_training for side in sides)(batch)
+    else:
+        together(side.stage_inference for side in sides)(batch.inputs)
+        together(side.time_block for side in sides)(1)  # which compiles, where a side does
 
 
 def stage_inference(

@@ -8,7 +8,6 @@ from functools import partial
 
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
-from ...backends.proxy import together
 from ...core.defaults import RowKind
 from ...core.errors import InputError, WorkerError, WorkerExhausted
 from ...core.files import scratch
@@ -16,7 +15,7 @@ from ...core.interrupts import shielded
 from ...core.job import Job
 from ...measure.suite import time_suite
 from ...measure.timing import BLOCK_S, Sample
-from ...parity.batches import Batches, Stream
+from ...parity.batches import Batches
 from ...parity.pair import build_pair
 from ...parity.procedure import ParityTest
 from ...parity.rules import FLOAT64
@@ -65,7 +64,7 @@ class SpeedTable(Job[SpeedResult]):
             models = task.fitted(config.models)
             if config.backward:  # BatchNorm may refuse a single sample
                 smallest = replace(batches, size=min(config.batch_sizes))
-                together(side.check_input for side in pair.sides)(smallest.inputs(Stream.TRAINING))
+                pair.task(smallest)
             work = Workload(models, make_start(pair, batches), shape, task.classes)
             log.info("Checking one step in float64")
             try:

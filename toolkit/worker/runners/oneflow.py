@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...core.arrays import Inputs
+from ...core.arrays import Inputs, Tensors
 from ..protocols import Layout, ModelSpec, TrainingBatch
+from ..trees import Arguments
 from .eager.adapter import median_call_s
-from .eager.runner import Arguments, EagerRunner, adam
+from .eager.runner import EagerRunner
 
 
 class OneFlowRunner(EagerRunner):
@@ -57,17 +58,19 @@ class GraphRunner(OneFlowRunner):
         self._phases = {"forward": self._inference(inputs)}
 
     def _inference(self, inputs: Inputs) -> Callable[[], Any]:
-        self.model.eval()
+        self._begin("eval")
         graph = self._graph("infer", lambda graph, batch: self._outputs(graph.model, batch))
         return partial(graph, self._input(inputs))
 
     def stage_training(self, batch: TrainingBatch) -> None:
         def build(graph: Any, arguments: Arguments, targets: Any) -> Any:
-            loss = self._objective(self._outputs(graph.model, arguments), targets)
+            loss = self._objective(self._outputs(graph.model, arguments), targets, is_timed=True)
             loss.backward()
             return loss
 
-        self._prepare_training()
+        self._begin(
+            "steady"
+        )  # a graph built over parameters that hold gradients never updates them
         graph = self._graph("step", build, lambda _: list(self._parameters.values()))
         self._phases = {"graph": partial(graph, self._input(batch.inputs), self._labels(batch))}
 
@@ -89,7 +92,7 @@ class GraphRunner(OneFlowRunner):
         # OneFlow's BatchNorm never reads this counter, so nothing else depends on it.
         return [name for name in self.model.state_dict() if name.endswith("num_batches_tracked")]
 
-    def _backpropagate(self, batch: TrainingBatch) -> tuple[list[Any], Any]:
+    def _backpropagate(self, batch: TrainingBatch) -> tuple[list[Any], Any, Tensors]:
         def build(graph: Any, arguments: Arguments, targets: Any) -> Any:
             outputs = self._outputs(graph.model, arguments)
             loss = self._objective(outputs, targets)
@@ -107,17 +110,12 @@ class GraphRunner(OneFlowRunner):
             graph.idle = layer
             return [layer.weight]
 
-        self._prepare_training()
+        self._begin("steady")
         graph = self._graph("differentiate", build, idle_parameters)
         outputs, loss, gradients = graph(self._input(batch.inputs), self._labels(batch))
         for name, gradient in gradients.items():
             self._parameters[name].grad = gradient
-        return outputs, loss
-
-    def _prepare_training(self) -> None:
-        self._set_training_mode()
-        # A graph built over parameters that hold gradients runs, but never updates them.
-        self._optimizer.zero_grad(set_to_none=True)
+        return outputs, loss, {}
 
     def _graph(
         self,
@@ -130,5 +128,5 @@ class GraphRunner(OneFlowRunner):
             graph = self._graphs[purpose] = type("Step", (self.lib.nn.Graph,), {"build": build})()
             graph.model = self.model
             if trained:
-                graph.add_optimizer(adam(self.lib, trained(graph), self._learning_rate))
+                graph.add_optimizer(self._adam(trained(graph)))
         return self._graphs[purpose]

@@ -4,10 +4,16 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from ...core.arrays import Inputs
-from ..protocols import Layout, ModelSpec, TrainingBatch
-from .eager.adapter import median_call_s
+from ...core.arrays import Array, Inputs
+from ..models import seed_generators
+from ..protocols import LayerCall, Layout, ModelSpec, Scene, TrainingBatch
+from ..trees import tensors_in
+from .eager.adapter import dtype_of, median_call_s
+from .eager.replay import intercepted
 from .eager.runner import EagerRunner
+from .eager.sources import caller
+
+_NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 
 
 class TorchRunner(EagerRunner):
@@ -22,6 +28,56 @@ class TorchRunner(EagerRunner):
 
     def import_ahead(self) -> None:
         importlib.import_module("torch._dynamo")  # which optimizers and dispatch modes import
+
+    def seed(self, seed: int) -> None:
+        seed_generators(seed)
+        self.lib.default_generator.manual_seed(seed)  # `manual_seed` takes a hundred times as long
+        if self.device == "cuda":
+            self.lib.cuda.manual_seed_all(seed)
+
+    def array(self, tensor: Any) -> Array:
+        tensor = tensor.detach()
+        if tensor.is_nested:
+            tensor = tensor.to_padded_tensor(0)
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+        return super().array(tensor.resolve_conj().resolve_neg())
+
+    def narrowings(self, scene: Scene) -> dict[str, tuple[str, str | None]]:
+        found: dict[str, tuple[str, str | None]] = {}
+        running: list[str] = []
+
+        def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
+            running.append(which[0])
+            try:
+                return forward(*args, **kwargs)
+            finally:
+                running.pop()
+
+        def watch(_: Any, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            made = function(*args, **(kwargs or {}))
+            if running and isinstance(made, self.lib.Tensor) and dtype_of(made) in _NARROW:
+                given = {dtype_of(tensor) for tensor in tensors_in(self.lib, (args, kwargs))}
+                if dtype_of(made) not in given:
+                    found.setdefault(running[-1], (dtype_of(made), caller(self.lib)))
+            return made
+
+        mode = type(
+            "Watcher", (self.lib.overrides.TorchFunctionMode,), {"__torch_function__": watch}
+        )
+        with self._playing(scene) as forward, intercepted(self._layers(), call), mode():
+            forward()
+        return found
+
+    def _cast(self, dtype: str) -> None:
+        """`Module.to` would drop the imaginary part of a complex weight."""
+        real = getattr(self.lib, dtype)
+        pairs = self.lib.complex128 if dtype == "float64" else self.lib.complex64
+        self.model._apply(
+            lambda t: t.to(pairs) if t.is_complex() else t.to(real) if t.is_floating_point() else t
+        )
+
+    def _has_fixed_shape(self) -> bool:
+        return hasattr(self.model, "graph") and "_in_spec" in vars(self.model)  # by `torch.export`
 
     def numerics(self) -> dict[str, Any]:
         backends = self.lib.backends

@@ -1,6 +1,7 @@
 """What differs between frameworks with PyTorch's API. The rest is written once, over `lib`."""
 
 import importlib.metadata
+import random
 import sys
 from abc import abstractmethod
 from collections.abc import Callable
@@ -10,11 +11,16 @@ import numpy as np
 
 from ....core.arrays import Array, Inputs, map_inputs
 from ....core.errors import InputError
-from ...failures import blame_user
+from ...failures import blame_user, input_failure
 from ...models import build_from_file, seed_generators
 from ...protocols import ModelSpec, Runner, Runtime
+from ...trees import Arguments, as_arguments
 
 _PROFILED_CALLS = 5
+
+
+def dtype_of(tensor: Any) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
 
 
 def median_call_s(events_us: list[float]) -> float | None:
@@ -78,11 +84,34 @@ class Adapter(Runner):
                 raise InputError(f"Rank {rank} needs a GPU of its own, and there are only {gpus}.")
             self.lib.cuda.set_device(gpu)
 
+    def seed(self, seed: int) -> None:
+        seed_generators(seed)
+        self.lib.manual_seed(seed)
+
+    def has_drawn(self, seed: int) -> bool:
+        """Say whether a global generator has been used since it got this seed."""
+
+        def next_numbers() -> list[float]:
+            ours = [self.lib.rand(1, device=device).item() for device in {"cpu", self.device}]
+            return [*ours, random.random(), np.random.random()]  # noqa: NPY002
+
+        found = next_numbers()
+        self.seed(seed)
+        return found != next_numbers()
+
     def build(self, spec: ModelSpec, seed: int) -> Any:
         """Return a new module, from the user's file or from the framework's zoo."""
-        self.lib.manual_seed(seed)
+        self.seed(seed)
+        model = self._construct(spec, seed)
+        lazy = [p for p in model.parameters() if type(p).__name__ == "UninitializedParameter"]
+        if lazy and spec.example is not None:
+            args, kwargs = self.arguments(model, spec.example, dtype_of(lazy[0]))
+            with blame_user(*input_failure(spec.example)), self.lib.no_grad():
+                model.to(self.device).eval()(*args, **kwargs)
+        return model
+
+    def _construct(self, spec: ModelSpec, seed: int) -> Any:
         if spec.path is None:
-            seed_generators(seed)
             return self._from_zoo(spec.zoo_names.get(self.zoo_module, spec.function))(
                 **spec.arguments
             )
@@ -107,12 +136,18 @@ class Adapter(Runner):
 
     def inputs(self, inputs: Inputs, dtype: str) -> Any:
         """Return a tensor for each array. Floats get `dtype`, and integers keep their own."""
-        return map_inputs(
-            inputs, lambda a: self.tensor(a.astype(dtype) if a.dtype.kind == "f" else a)
-        )
+
+        def convert(array: Array) -> Any:
+            tensor = self.tensor(array)
+            return tensor.to(getattr(self.lib, dtype)) if array.dtype.kind == "f" else tensor
+
+        return map_inputs(inputs, convert)
+
+    def arguments(self, model: Any, inputs: Inputs, dtype: str) -> Arguments:
+        return as_arguments(model, self.inputs(inputs, dtype))
 
     def array(self, tensor: Any) -> Array:
         """Return a copy of the values, which a caller in this process may keep."""
-        if str(tensor.dtype).endswith("bfloat16"):  # which NumPy lacks
+        if dtype_of(tensor) == "bfloat16":  # which NumPy lacks
             tensor = tensor.float()
         return np.array(tensor.detach().cpu().numpy())

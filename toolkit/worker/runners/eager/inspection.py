@@ -1,65 +1,106 @@
 """Looks into the layers of a model: their calls, their replay and their plain attributes."""
 
-from abc import abstractmethod
 from functools import partial
 from typing import Any
 
-from ....core.arrays import Inputs
-from ...protocols import Inspectable, LayerCall, LayerSettings, Stop
-from ...trees import tensors_in
-from .adapter import Adapter
+from ....core.arrays import Array
+from ....core.errors import one_line
+from ...failures import is_out_of_memory
+from ...protocols import Cut, Inspectable, LayerCall, LayerSettings, Place, Ran, Scene, Stop
+from ...trees import outputs_in
+from .loaded import Loaded
+from .objective import Objective
 from .replay import Replay, intercepted
+from .sources import assignment, definition, is_users
 
-_PLAIN = (bool, int, float, str)
+_PLAIN = (bool, int, float, str, type(None))
 _NOT_ARITHMETIC = ("training", "inplace")
 
 
-class Inspecting(Adapter, Inspectable):
-    model: Any
+class Inspecting(Loaded, Inspectable):
+    _names: dict[str, str] | None = None
 
-    @abstractmethod
-    def _layers(self) -> dict[str, Any]: ...
+    def adopt_layers(self, names: dict[str, str]) -> None:
+        self._names = names
 
-    @abstractmethod
-    def _forward(self, model: Any, inputs: Inputs, training: bool) -> list[Any]: ...
+    def _layers(self) -> dict[str, Any]:
+        modules = dict(self.model.named_modules())
+        return {name: modules[own] for name, own in self._names.items()} if self._names else modules
 
-    def list_boundaries(
-        self, inputs: Inputs, training: bool
-    ) -> list[tuple[str, LayerCall, list[list[int]]]]:
-        boundaries = []
+    def run(self, scene: Scene, trained: list[str] | None = None) -> Ran:
+        def play() -> Ran:
+            with self._playing(scene, backward=bool(trained)) as forward:
+                found = outputs_in(self.lib, forward())
+                outputs = {path: self.array(tensor) for path, tensor in found.items()}
+                if trained:
+                    self._backward([found[path] for path in trained])
+                self.synchronize()
+            gradients = self._input_gradients() if trained else {}
+            return Ran(outputs, gradients, self.has_drawn(scene.seed))
 
-        def shapes(value: Any) -> list[list[int]]:
-            return [list(tensor.shape) for tensor in tensors_in(self.lib, value)]
+        try:
+            return self._tracking_if_it_can(play)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return Ran(failure=one_line(error))
+
+    def _backward(self, outputs: list[Any]) -> None:
+        if (loss := Objective(self)(outputs, None)).requires_grad:
+            loss.backward()
+
+    def list_places(self, scene: Scene, backward: bool) -> list[Place] | None:
+        places: list[Place] = []
 
         def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
-            boundaries.append(("enter", which, shapes((args, kwargs))))
+            places.append(("enter", *which))
             output = forward(*args, **kwargs)
-            boundaries.append(("exit", which, shapes(output)))
+            places.append(("exit", *which))
             return output
 
-        with intercepted(self._layers(), call):
-            self._forward(self.model, inputs, training)
-        return boundaries
+        try:
+            with self._playing(scene, backward) as forward, intercepted(self._layers(), call):
+                outputs, length = outputs_in(self.lib, forward()), len(places)
+                if backward and self.module == "torch":  # which has checkpointing
+                    self._backward(list(outputs.values()))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return None
+        recomputed = {layer for _, layer, _ in places[length:]}  # they cannot be cut
+        return [place for place in places[:length] if place[1] not in recomputed]
 
-    def replay(self, calls: list[LayerCall], inputs: Inputs, training: bool) -> Stop:
-        forward = partial(self._forward, self.model, inputs, training)
-        self._replay = Replay(self, self._layers(), calls, forward)
+    def replay(self, scene: Scene, calls: list[LayerCall], backward: bool, draws: bool) -> Stop:
+        play = partial(self._playing, scene, backward)
+        self._replay = Replay(self, self._layers(), calls, play, draws)
         return self._replay.next_stop()
 
-    def resume(self, stand_ins: Stop | None) -> Stop:
-        self._replay.go_on(stand_ins)
+    def resume(self, cuts: list[Cut] | None) -> Stop:
+        self._replay.go_on(cuts)
         return self._replay.next_stop()
 
-    def read_settings(self, layer: str) -> LayerSettings:
-        module, values = self._layers()[layer], {}
-        holders = [*reversed(type(module).__mro__), module]
+    def draw(self, wanted: list[tuple[Place, int, list[int]]], seed: int) -> list[Array]:
+        return self._replay.draw(wanted, seed)
+
+    def end_replay(self) -> None:
+        self._replay.end()
+        del self._replay
+
+    def read_settings(self) -> dict[str, LayerSettings]:
+        self._kept.restore()
+        return {name: self._settings(module) for name, module in self._layers().items()}
+
+    def _settings(self, module: Any) -> LayerSettings:
+        base, values = self.lib.nn.Module.__mro__, {}
+        holders = [*(kind for kind in reversed(type(module).__mro__) if kind not in base), module]
         for name, value in {k: v for holder in holders for k, v in vars(holder).items()}.items():
             items = list(value) if isinstance(value, (list, tuple)) else [value]
             public = not name.startswith("_") and name not in _NOT_ARITHMETIC
             if public and items and all(isinstance(item, _PLAIN) for item in items):
                 # One framework holds as (3, 3) what another holds as 3.
                 values[name] = items[0] if len(set(items)) == 1 else items
-        return LayerSettings(type(module).__name__, not list(module.children()), values)
+        is_builtin = type(module).__module__.startswith(f"{self.module}.") and type(module) not in base
+        return LayerSettings(type(module).__name__, not list(module.children()), values, is_builtin)
 
     def write_settings(self, layer: str, values: dict[str, Any]) -> None:
         module = self._layers()[layer]
@@ -67,6 +108,18 @@ class Inspecting(Adapter, Inspectable):
             old = getattr(module, name)
             if isinstance(value, list):
                 value = tuple(value)
-            elif isinstance(old, (list, tuple)) and not isinstance(value, str):
+            elif isinstance(old, (list, tuple)) and isinstance(value, (int, float)):
                 value = (value,) * len(old)
-            setattr(module, name, value)
+            self._kept.set(module, name, value)
+
+    def source_of(self, layer: str, name: str | None) -> str | None:
+        module = self._layers()[layer]
+        own = next(own for own, other in self.model.named_modules() if other is module)
+        lines = [name and assignment(self.lib, module, name), self._births.get(id(module))]
+        while own:  # up to the first holder that the user wrote
+            own, _, part = own.rpartition(".")
+            holder = dict(self.model.named_modules())[own]
+            lines.append(assignment(self.lib, holder, part))
+        code = definition(module.forward)
+        lines.insert(0 if name is None and code and is_users(self.lib, code) else len(lines), code)
+        return next(filter(None, lines), None)

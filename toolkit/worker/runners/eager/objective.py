@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ....core.arrays import Array
-from .adapter import Adapter
+from .adapter import Adapter, dtype_of
 
 _GOLDEN = 0.6180339887498949
+_MASKED = 1e8  # beyond this a value is a mask, which would drown the loss
 
 
 def pattern(shape: Sequence[int], offset: int) -> Array:
@@ -31,12 +32,18 @@ class Objective:
         self._adapter = adapter
         self._targets: dict[int, Any] = {}  # kept, so that a timed step does not make them
 
-    def __call__(self, outputs: Sequence[Any], labels: Any) -> Any:
-        terms = []
+    def __call__(self, outputs: Sequence[Any], labels: Any, is_timed: bool = False) -> Any:
+        lib, terms = self._adapter.lib, []
         for index, output in enumerate(outputs):
+            if "complex" in dtype_of(output):
+                output = lib.view_as_real(output.resolve_conj())
+            if not (output.is_floating_point() and output.numel()):
+                continue
+            if not is_timed:
+                output = lib.where(output.abs() > _MASKED, lib.zeros_like(output), output)
             if index == 0 and labels is not None:
-                terms.append(self._adapter.lib.nn.functional.cross_entropy(output, labels))
-            elif output.is_floating_point() and output.numel():
+                terms.append(lib.nn.functional.cross_entropy(output, labels))
+            else:
                 distance = output - self._target(index, output)
                 terms.append((distance * distance).mean())
         return sum(terms[1:], terms[0])
@@ -44,7 +51,7 @@ class Objective:
     def _target(self, index: int, output: Any) -> Any:
         shape = tuple(output.shape)
         if index not in self._targets or tuple(self._targets[index].shape) != shape:
-            dtype = str(output.dtype).rpartition(".")[2]
+            dtype = dtype_of(output)
             values = pattern(shape, index).astype(dtype if dtype == "float64" else "float32")
             self._targets[index] = self._adapter.tensor(values)
         return self._targets[index]

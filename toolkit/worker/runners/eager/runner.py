@@ -1,164 +1,159 @@
 """A model with its loss and optimizer, driven one phase at a time."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from ....core.arrays import Array, Inputs, Output, Tensors, arrays_of
+from ....core.arrays import Inputs, Output, Tensors, arrays_of
 from ....core.errors import InputError
 from ...failures import blame_user, input_failure
-from ...protocols import (
-    Layout,
-    ModelSpec,
-    Pairing,
-    StepOutput,
-    TensorKind,
-    Trainable,
-    TrainingBatch,
-)
+from ...protocols import Layout, Mode, ModelSpec, StepOutput, Trainable, TrainingBatch, Tried
 from ...stopwatch import Block, Phases, time_block
-from ...trees import as_arguments, tensors_in
+from ...trees import Arguments, outputs_in
 from .inspection import Inspecting
+from .loaded import has_batch_statistics, single
 from .objective import Objective, is_scores
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-def _single(value: float) -> float:
-    """Round a setting to float32, which is how OneFlow holds it even in a float64 model.
-
-    Left alone, that rounding puts Adam's update 7e-6 off, and BatchNorm over a few values
-    magnifies the rounding of its eps until clean models disagree.
-    """
-    return float(np.float32(value))
-
-
-def _round_settings(model: Any) -> None:
-    for module in model.modules():
-        for name in ("eps", "momentum"):
-            if isinstance(vars(module).get(name), float):
-                setattr(module, name, _single(getattr(module, name)))
-
-
-def adam(lib: Any, parameters: list[Any], learning_rate: float) -> Any:
-    # Every setting is spelled out, because the frameworks' defaults need not agree.
-    return lib.optim.Adam(
-        parameters,
-        lr=_single(learning_rate),
-        betas=(_single(0.9), _single(0.999)),
-        eps=_single(1e-8),
-        weight_decay=0.0,
-        amsgrad=False,
-    )
-
-
-def _has_batch_statistics(module: Any) -> bool:
-    return hasattr(module, "track_running_stats") or hasattr(module, "running_mean")
 
 
 class EagerRunner(Inspecting, Trainable):
     """A subclass adds what `Adapter` asks for."""
 
     def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
-        for name in vars(self).keys() - {"lib", "threads", "device"}:
-            delattr(self, name)  # free the last model first
-        self._dtype, self._max_outputs = dtype, model.max_outputs
-        self.model = self.build(model, seed).to(getattr(self.lib, dtype)).to(self.device)
-        _round_settings(self.model)
-        self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        self._objective = Objective(self)
+        layout = super().load(model, seed, dtype)
+        self._paths, self._objective = model.outputs, Objective(self)
         self._callable = self.model  # what a step calls
-        state, layers = self.model.state_dict(), [name for name, _ in self.model.named_modules()]
-        self._pairing = Pairing({name: name for name in state}, {name: name for name in layers})
-        first: dict[int, str] = {}
-        held = {name: self._own_tensor(name) for name in state}
-        owners = {n: first.setdefault(id(t), n) for n, t in held.items() if t is not None}
-        return Layout(
-            {name: list(tensor.shape) for name, tensor in state.items()},
-            [name for name, _ in self.model.named_parameters()],
-            layers,
-            {name: owner for name, owner in owners.items() if name != owner},
-            self._unkept(),
-        )
+        return layout
+
+    def select_outputs(self, paths: list[str]) -> None:
+        self._paths = paths
 
     def start_training(self, learning_rate: float) -> None:
-        if not self._parameters:
-            raise InputError(
-                "The model has no trainable parameter, so there is no step to compare."
-            )
         self._learning_rate = learning_rate
-        self._optimizer = adam(self.lib, list(self._parameters.values()), learning_rate)
-        self._updates: dict[str, Any] = {}
+        self._optimizers: dict[tuple[str, ...], Any] = {}
 
-    def adopt_names(self, pairing: Pairing) -> None:
-        self._pairing = pairing
+    def _adam(self, parameters: list[Any]) -> Any:
+        # Every setting is spelled out, because the frameworks' defaults need not agree.
+        return self.lib.optim.Adam(
+            parameters,
+            lr=single(self._learning_rate),
+            betas=(single(0.9), single(0.999)),
+            eps=single(1e-8),
+            weight_decay=0.0,
+            amsgrad=False,
+        )
 
-    def read(self, kind: TensorKind, names: list[str]) -> Tensors:
-        if kind == "gradient":
-            found = {name: parameter.grad for name, parameter in self._parameters.items()}
-        else:
-            found = self._updates if kind == "update" else self.model.state_dict()
-        tensors = {name: found.get(self._pairing.tensors.get(name, "")) for name in names}
-        return {name: self._outward(name, t) for name, t in tensors.items() if t is not None}
-
-    def write_state(self, tensors: Tensors) -> None:
-        state = self.model.state_dict()
-        with self.lib.no_grad():
-            for name, values in tensors.items():
-                if name in self._pairing.tensors:
-                    target = state[self._pairing.tensors[name]]
-                    target.copy_(self._inward(name, values, target).to(target.dtype))
-
-    def write_gradients(self, names: list[str], tensors: Tensors) -> None:
-        for name in names:
-            if (own := self._parameters.get(self._pairing.tensors.get(name, ""))) is not None:
-                own.grad = self._inward(name, tensors[name], own) if name in tensors else None
+    @cached_property
+    def _optimizer(self) -> Any:
+        if not self._parameters:
+            raise InputError("The model has no trainable parameter, so it can take no step.")
+        return self._adam(list(self._parameters.values()))
 
     def calibrate(self, inputs: Inputs) -> None:
-        momenta = {
-            module: module.momentum
-            for module in self.model.modules()
-            if _has_batch_statistics(module) and hasattr(module, "momentum")
-        }
-        for module in momenta:
+        self._begin("steady")
+        layers = [m for m in self.model.modules() if has_batch_statistics(m)]
+        for module in (module for module in layers if hasattr(module, "momentum")):
             module.momentum = 1.0
-        self._checked_forward(inputs)
-        for module, momentum in momenta.items():
-            module.momentum = momentum
+        if layers:
+            with blame_user(*input_failure(inputs)), self.lib.no_grad():
+                self._outputs(self.model, self._input(inputs))
+                self.synchronize()
 
-    def check_input(self, inputs: Inputs) -> tuple[list[list[int]], int | None]:
-        outputs = self._checked_forward(inputs)
+    def check_input(self, inputs: Inputs, mode: Mode) -> Tried:
+        self._begin(mode)
+        with (
+            blame_user(*input_failure(inputs)),
+            self._buffers_kept(),
+            self.lib.no_grad(),
+            self._asking() as askers,
+        ):
+            args, kwargs = self._input(inputs)
+            outputs = outputs_in(self.lib, self.model(*args, **kwargs))
+            self.synchronize()
+        if not outputs:
+            raise InputError("The model returns no tensor, so there is nothing to compare.")
         samples = next(len(array) for array in arrays_of(inputs) if array.ndim)
-        classes = int(outputs[0].shape[1]) if is_scores(outputs[0], samples) else None
-        return [list(output.shape) for output in outputs], classes
+        return Tried(
+            {path: list(tensor.shape) for path, tensor in outputs.items()},
+            {path: int(t.shape[1]) for path, t in outputs.items() if is_scores(t, samples)},
+            any(t.numel() and self.array(t).dtype.kind in "fc" for t in outputs.values()),
+            not all(map(has_batch_statistics, askers)) or "Script" in type(self.model).__name__,
+        )
+
+    @contextmanager
+    def _asking(self) -> Iterator[list[Any]]:
+        """Yield a list that gains each module whose `training` is read."""
+        askers = [module for module in self.model.modules() if "training" not in vars(module)]
+
+        def read(module: Any) -> Any:
+            askers.append(module)
+            return (
+                vars(module)["training"]
+                if "training" in vars(module)
+                else module.__getattr__("training")
+            )
+
+        self.lib.nn.Module.training = property(read, lambda m, flag: vars(m).update(training=flag))
+        try:
+            yield askers
+        finally:
+            del self.lib.nn.Module.training
 
     def infer(self, inputs: Inputs) -> Output:
-        return self._report(self._evaluate(inputs))
+        with self._buffers_kept():
+            return self._report(self._evaluate(inputs))
 
     def differentiate(self, batch: TrainingBatch) -> StepOutput:
-        outputs, loss = self._backpropagate(batch)
-        return StepOutput(self._report(outputs), self.array(loss).item())
+        outputs, loss, input_gradients = self._tracking_if_it_can(
+            lambda: self._backpropagate(batch)
+        )
+        return StepOutput(self._report(outputs), self.array(loss).item(), input_gradients)
 
-    def update(self, keep: bool) -> None:
-        self._updates = {n: p.detach().clone() for n, p in self._parameters.items() if keep}
-        self._optimizer.step()
-        for name, before in self._updates.items():
-            self._updates[name] = self._parameters[name].detach() - before
+    def update(self) -> None:
+        self._step(self._optimizer)
         self.synchronize()
 
+    def update_some(self, names: list[str], remember: bool) -> Tensors:
+        state = self._state()
+        chosen = {name: state[name] for name in names if state[name].requires_grad}
+        if not chosen:
+            return {}
+        distinct = list({id(parameter): parameter for parameter in chosen.values()}.values())
+        optimizer = self._optimizers.get(tuple(names)) or self._adam(distinct)
+        changes = {name: self.array(parameter) for name, parameter in chosen.items()}
+        self._step(optimizer)
+        if remember:
+            self._optimizers[tuple(names)] = optimizer
+        for name, parameter in chosen.items():
+            parameter.grad = None
+            changes[name] -= self.array(parameter)
+            changes[name] *= -1
+        return changes
+
+    def _step(self, optimizer: Any) -> None:
+        for parameter in self._sparse:
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.to_dense()  # Adam takes no other
+        optimizer.step()
+
+    @cached_property
+    def _sparse(self) -> list[Any]:
+        layers = (m for m in self.model.modules() if getattr(m, "sparse", None) is True)
+        return [parameter for layer in layers for parameter in layer.parameters()]
+
     def stage_training(self, batch: TrainingBatch) -> None:
-        self._set_training_mode()
+        self._begin("steady")
         arguments, targets = self._input(batch.inputs), self._labels(batch)
-        losses: list[Any] = []
+        optimizer, losses = self._optimizer, []
 
         def forward() -> None:
-            losses.append(self._objective(self._outputs(self._callable, arguments), targets))
+            outputs = self._outputs(self._callable, arguments)
+            losses.append(self._objective(outputs, targets, is_timed=True))
 
         def optimize() -> None:
-            self._optimizer.step()
-            self._optimizer.zero_grad(set_to_none=True)
+            self._step(optimizer)
+            optimizer.zero_grad(set_to_none=True)
 
         self._phases: Phases = {
             "forward": forward,
@@ -167,12 +162,12 @@ class EagerRunner(Inspecting, Trainable):
         }
 
     def stage_inference(self, inputs: Inputs) -> None:
-        self.model.eval()
-        arguments = self._input(inputs)
+        self._begin("eval")
+        args, kwargs = self._input(inputs)
 
         def forward() -> None:
             with self.lib.no_grad():
-                self._outputs(self._callable, arguments)
+                self._callable(*args, **kwargs)
 
         self._phases = {"forward": forward}
 
@@ -195,81 +190,30 @@ class EagerRunner(Inspecting, Trainable):
         first, second = (time_block({"run": run}, self.synchronize, 1).total_s for _ in range(2))
         return max(0.0, first - second)
 
-    def _layers(self) -> dict[str, Any]:
-        modules = dict(self.model.named_modules())
-        return {name: modules[own] for name, own in self._pairing.layers.items()}
-
-    def _outward(self, name: str, tensor: Any) -> Array:
-        if name in self._pairing.transposed:
-            return self.array(tensor).T
-        return self.array(tensor).reshape(self._pairing.shapes.get(name, tuple(tensor.shape)))
-
-    def _inward(self, name: str, values: Array, like: Any) -> Any:
-        is_transposed = name in self._pairing.transposed
-        return self.tensor(values.T.copy() if is_transposed else values.reshape(tuple(like.shape)))
-
-    def _unkept(self) -> list[str]:
-        """Return the buffers that this mode is known not to update."""
-        return []
-
     def _evaluate(self, inputs: Inputs) -> list[Any]:
-        return self._forward(self._callable, inputs, training=False)
-
-    def _forward(self, model: Any, inputs: Inputs, training: bool) -> list[Any]:
-        """In training, gradients are cleared and then tracked."""
-        if training:
-            self._set_training_mode()
-            self._optimizer.zero_grad(set_to_none=True)
-            return self._outputs(model, self._input(inputs))
-        self.model.eval()
+        self._begin("eval")
         with self.lib.no_grad():
-            return self._outputs(model, self._input(inputs))
+            return self._outputs(self._callable, self._input(inputs))
 
-    def _backpropagate(self, batch: TrainingBatch) -> tuple[list[Any], Any]:
-        outputs = self._forward(self._callable, batch.inputs, training=True)
+    def _backpropagate(self, batch: TrainingBatch) -> tuple[list[Any], Any, Tensors]:
+        self._begin("steady")
+        arguments = self._input(batch.inputs)
+        gradients: Callable[[], Tensors] = dict
+        if batch.tracks_inputs:
+            arguments, gradients = self._tracked(arguments)
+        outputs = self._outputs(self._callable, arguments)
         loss = self._objective(outputs, self._labels(batch))
         if loss.requires_grad:  # else the host finds that no gradient exists
             loss.backward()
-        return outputs, loss
-
-    def _set_training_mode(self) -> None:
-        # Equal seeds give the frameworks different random numbers, so nothing random may run.
-        # Dropout and stochastic depth, as layers or as calls, all obey their module's flag.
-        nn = self.lib.nn
-        self.model.train()
-        for module in self.model.modules():
-            if isinstance(module, (nn.RNN, nn.LSTM, nn.GRU)):
-                module.dropout = 0.0  # cuDNN's RNNs have no backward pass outside training mode
-            elif not _has_batch_statistics(module):
-                module.training = False
-
-    def _own_tensor(self, name: str) -> Any:
-        found = self.model
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return found
-
-    def _input(self, inputs: Inputs) -> Arguments:
-        return as_arguments(self.model, self.inputs(inputs, self._dtype))
+        return outputs, loss, gradients()
 
     def _labels(self, batch: TrainingBatch) -> Any:
         return None if batch.labels is None else self.tensor(batch.labels)
 
     def _outputs(self, model: Any, batch: Arguments) -> list[Any]:
-        return tensors_in(self.lib, model(*batch[0], **batch[1]))[: self._max_outputs]
+        found = outputs_in(self.lib, model(*batch[0], **batch[1]))
+        return [found[path] for path in self._paths or found if path in found]
 
     def _report(self, outputs: list[Any]) -> Output:
         arrays = [self.array(output) for output in outputs]
         return arrays[0] if len(arrays) == 1 else arrays
-
-    def _checked_forward(self, inputs: Inputs) -> list[Any]:
-        self._set_training_mode()
-        with blame_user(*input_failure(inputs)), self.lib.no_grad():
-            outputs = self._outputs(self.model, self._input(inputs))
-            self.synchronize()
-        if not any(output.is_floating_point() and output.numel() for output in outputs):
-            raise InputError(
-                "The model returns no float tensor, so there is nothing to train. Tensors are "
-                "found alone or in tuples, lists, dicts and dataclasses."
-            )
-        return outputs

@@ -1,0 +1,81 @@
+"""Compares two modules of the caller's process, with no file, worker process or store."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...backends.pool import Pool
+from ...core import defaults
+from ...core.errors import InputError
+from ...parity.input_files import RealInputs, inputs_of, read_inputs
+from ...parity.name_map import NameMap
+from ...parity.zoo import ModelSource
+from ...worker.runners.live import Live, process_kept
+from ...worker.trees import tensors_in
+from .config import compare_config
+from .job import Comparison
+from .result import CompareResult
+
+
+def is_module(model: object) -> bool:
+    torch: Any = sys.modules.get("torch")  # whoever has a module has imported it
+    return torch is not None and isinstance(model, torch.nn.Module)
+
+
+def compare_live(options: dict[str, Any], names: NameMap | None, inputs: Any) -> CompareResult:
+    """`options` are the arguments of `samerun.compare`."""
+    torch: Any = sys.modules["torch"]
+    modules = [
+        options["model"],
+        options["model"] if options["candidate_model"] is None else options["candidate_model"],
+    ]
+    backends = {options["reference"], options["candidate"] or "torch"}
+    in_process = "Modules are compared in this process"
+    as_functions = "give functions that build them"
+    if not all(map(is_module, modules)):
+        raise InputError("Give both models as modules, or both as functions that build them.")
+    if backends != {"torch"} or options["reference_python"] or options["candidate_python"]:
+        raise InputError(f"{in_process}. For another backend or interpreter, {as_functions}.")
+    if options["time_budget"]:
+        raise InputError(f"{in_process}, and a speed verdict takes fresh ones: {as_functions}.")
+    if inputs is None and options["input_shape"] is None:
+        raise InputError("Give the modules' inputs=, or an input_shape= for noise.")
+    given, real = _arguments(torch, inputs)
+    sources = [ModelSource(type(module).__name__, live=Live(module, given)) for module in modules]
+    on_gpu = all(any(p.is_cuda for p in module.parameters()) for module in modules)
+    whole = len(real.first) if real and given is not None else defaults.BATCH_SIZE
+    convert = options["convert"]
+    settled = {
+        "model": sources[0],
+        "candidate_model": sources[1],
+        "candidate": "torch",
+        "convert": ModelSource("convert", live=convert) if callable(convert) else convert,
+        "device": options["device"] if options["device"] != "auto" else "cuda" if on_gpu else "cpu",
+        "threads": options["threads"] or torch.get_num_threads(),
+        "batch_size": whole if options["batch_size"] is None else options["batch_size"],
+        "save_checkpoint": "no",
+    }
+    config = compare_config(options | settled, Path, names, real)
+    with process_kept():
+        return Comparison(config, Pool(Path(), in_process=True), None).run()
+
+
+def _arguments(torch: Any, inputs: Any) -> tuple[Any, RealInputs | None]:
+    """Return the arguments as a tuple or a dict, and the tensors in them."""
+    if inputs is None or isinstance(inputs, (str, os.PathLike)):
+        return None, inputs and read_inputs([Path(inputs)])
+
+    def converted(value: Any) -> Any:
+        return torch.tensor(value) if isinstance(value, np.ndarray) else value
+
+    if isinstance(inputs, Mapping):
+        given: Any = {name: converted(value) for name, value in inputs.items()}
+    else:
+        given = tuple(map(converted, inputs if isinstance(inputs, (tuple, list)) else [inputs]))
+    tensors = (t.detach().cpu() for t in tensors_in(torch, given))
+    arrays = [(t.float() if t.is_floating_point() else t).numpy() for t in tensors]
+    return given, inputs_of({f"arr_{index}": array for index, array in enumerate(arrays)})

@@ -1,0 +1,67 @@
+"""Do two random layers have one distribution? Judged from many draws on one input.
+
+Each test takes one number from each draw, and the differences d between the sides' draws. If the
+distributions are equal, each d is as likely negative as positive. Then sum(d) / sqrt(sum(d²))
+exceeds t with a chance under 2 exp(-t² / 2), by Hoeffding's inequality, for any number of draws.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..core.arrays import Array
+
+FALSE_ALARM_RATE = 1e-3  # of a whole comparison
+_ROUNDING = 1e-5  # values closer than this share of their scale are equal
+
+
+def distribution_fault(ours: Array, theirs: Array, rate: float) -> str | None:
+    """Say what differs between two stacks of draws. A stack of one is a side that draws nothing."""
+    count = (
+        min(len(side) for side in (ours, theirs) if len(side) > 1)
+        if max(len(ours), len(theirs)) > 1
+        else 1
+    )
+    both = np.stack([np.resize(side.real, (count, *side.shape[1:])) for side in (ours, theirs)])
+    both = both.astype(np.float64)  # (side, draw, *shape)
+    if not (finite := np.isfinite(both)).all():
+        if (finite[0].all(0) != finite[1].all(0)).mean() > 0.5 * (~finite).any(
+            (0, 1)
+        ).mean() and finite[0].all() != finite[1].all():
+            return "NaN or infinity on one side"
+        both = np.where(finite, both, 0)
+    noise = _ROUNDING * max(
+        np.median(np.abs(both)), np.abs(both[np.abs(both) < 9e3]).max(initial=0)
+    )
+    both[1] = np.where(np.abs(both[0] - both[1]) <= noise, both[0], both[1])
+    tests = list(_features(both, noise))
+    limit = math.sqrt(2 * math.log(2 * 2 * len(tests) / rate))
+    for text, feature in tests:
+        differences = (feature[0] - feature[1]).reshape(count, -1)
+        # The first half of the draws shows in which direction to test the second.
+        direction = differences[: count // 2].sum(0)
+        for found in (differences.sum(1), differences[count // 2 :] @ direction):
+            if abs(found.sum()) > limit * np.linalg.norm(found):
+                return text
+    return None
+
+
+def _features(both: Array, noise: float) -> Iterator[tuple[str, Array]]:
+    """Yield what each test looks at. Both sides go into every scale alike."""
+    mean, deviation = both.mean((0, 1)), both.std((0, 1))
+    scores = (both - mean) / np.where(deviation > noise / 4, deviation, np.inf)
+    scores *= np.where(mean < 0, -1, 1)  # so that a wrong scale moves all one way
+    zeros = both == 0
+    yield f"share of zeros {zeros[0].mean():.2f} against {zeros[1].mean():.2f}", zeros * 1.0
+    yield "its mean differs", scores
+    ratio = np.sqrt(both[1].var(0).mean() / max(both[0].var(0).mean(), 1e-300))
+    spread = f"{ratio:.2f} times the reference's" if ratio < 1e6 else "not zero"
+    yield f"its spread is {spread}", scores**2
+    for axis in range(2, both.ndim):
+        along = np.moveaxis(scores, axis, -1)
+        yield (
+            f"its draws are shared otherwise along axis {axis - 2}",
+            along[..., 1:] * along[..., :-1],
+        )
+    yield "its tails differ", np.abs(scores)

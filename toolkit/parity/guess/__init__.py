@@ -1,0 +1,1 @@
+"""Pairs two models that come without a name map."""

@@ -1,0 +1,171 @@
+"""Replays one scene until it is clear which differences between layers matter."""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from ..backends.proxy import together
+from ..worker.protocols import LayerCall, Place, Scene
+from .batches import Stream, generator
+from .pair import Pair
+from .replay import Observation, Replay, Slot, shared_calls
+from .rules import FLOAT32, Rule
+
+# Two ways to hold one thing, such as a mask, differ grossly. A slighter difference is arithmetic.
+_GROSS = 1e-2
+_ROUNDINGS = 16  # how many float32 roundings of its input a layer may be off by
+_FLOAT32_INSIDE = 1e-9  # float64 alone never leaves an error as large
+_WITH_FLOAT32 = {"forward": 2e-6, "backward": 1e-5}
+# Other frameworks' float32 kernels lose more than their input explains: OneFlow's BatchNorm, 3e-5.
+_ACROSS_FRAMEWORKS = 1e-4
+_MAX_PASSES = 24
+_MAX_VALUES = 1 << 28  # that further passes may move
+
+
+def repeated(name: str) -> str:
+    """Return what the layers at one place of every block have in common."""
+    return re.sub(r"\d+", "#", name)
+
+
+class Search:
+    """`seen` ends with every observation that counts, and `wrong` with those over tolerance."""
+
+    def __init__(self, pair: Pair, scene: Scene, rule: Rule, is_random: bool = False) -> None:
+        self._pair, self.scene, self._rule, self._is_random = pair, scene, rule, is_random
+        self._tolerances = dict(rule.layer_tolerances)
+        if rule.headroom and len({w.spec.backend.framework for w in pair.workers}) > 1:
+            self._tolerances["forward"] = _ACROSS_FRAMEWORKS
+        self._harmless: set[Slot] = set()
+        self._calls: list[LayerCall] = []
+        self.random: set[LayerCall] = set()
+        self.seen: list[Observation] = []
+        self.is_complete, self.has_float32, self.values = False, bool(rule.headroom), 0
+
+    @property
+    def wrong(self) -> list[Observation]:
+        return [seen for seen in self.seen if seen.error > self._tolerances[seen.phase]]
+
+    def plan(self, usual: Scene, backward: bool = False) -> bool:
+        """Settle where to stop, and say whether the candidate gets through the scene by itself."""
+        listing = together(side.list_places for side in self._pair.inspected)
+        ours, theirs = listing(self.scene, backward)
+        if not (gets_through := theirs is not None):
+            ours, theirs = listing(replace(usual, mode=self.scene.mode), backward)
+        self._calls = shared_calls(ours or [], theirs or [])
+        return gets_through
+
+    def _replay(self, **changes: object) -> Replay:
+        tolerance, harmless = self._tolerances["forward"], frozenset(self._harmless)
+        replay = Replay(
+            self._pair, self.scene, self._calls, tolerance, False, False, self.random, harmless
+        )
+        return replace(replay, **changes)  # type: ignore[arg-type]
+
+    def look(self) -> None:
+        """Take one forward pass."""
+        replay = self._replay()
+        try:
+            self.is_complete = replay.run().is_complete
+        finally:
+            self.seen = replay.seen
+
+    def forward(self, usual: Scene, differs: bool) -> None:
+        """`usual` is a scene that both sides can run. `differs` is so of the scene's outputs."""
+        gets_through = self.plan(usual)
+        for _ in range(_MAX_PASSES):
+            replay = self._replay(draws=self._is_random, random=set())
+            try:
+                replay.run()
+            finally:
+                self.seen, self.random = replay.seen, replay.random
+            replaced = [seen.slot for seen in self.wrong if seen.slot]
+            if not (replay.failure and gets_through and replaced):
+                break
+            # It cannot take a tensor of the reference's, so that one means something else to it.
+            self._harmless.add(max(replaced, key=lambda slot: replay.order[slot[0]]))
+        self.is_complete, self.values = replay.is_complete, replay.values
+        if replay.failure and not gets_through and not self.wrong:
+            self.seen.append(replay.failure)
+        right = (seen.error for seen in self.seen if seen.error <= self._tolerances[seen.phase])
+        if any(error > _FLOAT32_INSIDE for error in right):
+            self.has_float32 = True
+            for phase, tolerance in _WITH_FLOAT32.items():
+                self._tolerances[phase] = max(tolerance, self._tolerances[phase])
+        if self.is_complete:
+            self._spare_the_harmless(differs, replay.order)
+            self._excuse_rounding()
+
+    def backward(self) -> None:
+        self.plan(self.scene, backward=True)
+        replay = self._replay(backward=True)
+        try:
+            self.is_complete &= replay.run().is_complete
+        finally:
+            self.seen += [seen for seen in replay.seen if seen.phase == "backward"]
+
+    def again(self, layers: Collection[str]) -> set[str]:
+        """Return those of these layers that are still wrong, now that they have been changed."""
+        again = Search(self._pair, self.scene, self._rule, self._is_random)
+        again._harmless, again._tolerances = self._harmless, self._tolerances
+        again._calls = self._calls
+        replay = again._replay(draws=self._is_random).run()
+        again.seen, again.random, again.has_float32 = replay.seen, replay.random, self.has_float32
+        again._excuse_rounding()
+        if any(seen.phase == "backward" and seen.layer in layers for seen in self.wrong):
+            again.backward()
+        reached = {seen.layer for seen in again.seen} | {layer for layer, _ in again.random}
+        missed = set() if replay.is_complete else set(layers) - reached
+        failed = {replay.failure.layer} if replay.failure else set()
+        return ({seen.layer for seen in again.wrong} | missed | failed) & {
+            s.layer for s in self.wrong
+        }
+
+    def _spare_the_harmless(self, differs: bool, order: dict[Place, int]) -> None:
+        """Let the candidate keep a tensor that differs. If nothing comes of it, it is no fault."""
+        groups: dict[object, list[Slot]] = {}
+        for seen in self.wrong:
+            if seen.slot and seen.error > _GROSS:
+                (way, layer, _), index = seen.slot
+                groups.setdefault((way, repeated(layer), index), []).append(seen.slot)
+        everything = [slot for group in groups.values() for slot in group]
+        singles = [[slot] for group in groups.values() for slot in group if len(group) > 1]
+        trials = [*([] if differs else [everything]), *groups.values(), *singles]
+        budget = min(_MAX_PASSES, max(2, _MAX_VALUES // max(self.values, 1)))
+        for slots in trials[:budget]:
+            before = {seen.slot: seen.error for seen in self.wrong if seen.slot}
+            if (differs and len({s.layer for s in self.wrong}) < 2) or not before.keys() & set(
+                slots
+            ):
+                continue
+            trial = self._replay(only=before.keys() - slots).run()
+            start = min(order[place] for place, _ in slots)
+            after = [s for s in trial.seen if s.slot and s.error > self._tolerances["forward"]]
+            if trial.is_complete and all(
+                seen.slot in before
+                and seen.slot not in slots
+                and (
+                    order[seen.slot[0]] < start
+                    or abs(seen.error - before[seen.slot]) < 1e-4 * seen.error
+                )
+                for seen in after
+                if seen.slot
+            ):
+                self._harmless |= set(trial.spared)
+                drawn = [
+                    seen for seen in self.seen if seen.slot is None and seen.phase == "forward"
+                ]
+                self.seen = [*trial.seen, *drawn]
+
+    def _excuse_rounding(self) -> None:
+        """Move the reference's inputs by some roundings. A layer that moves further is in order."""
+        slight = {s.slot: s.error for s in self.wrong if s.slot and s.error < _GROSS}
+        if not (self.has_float32 and slight):
+            return
+        rule = replace(FLOAT32, dtype=self._rule.dtype, jitter=_ROUNDINGS * FLOAT32.jitter)
+        moved = self._replay(jitter=partial(rule.jittered, rng=generator(0, Stream.JITTER))).run()
+        # The two causes add in squares.
+        limits = {slot: math.sqrt(2) * error for slot, error in slight.items()}
+        excused = {s.slot for s in moved.seen if s.slot and s.error > limits.get(s.slot, math.inf)}
+        self.seen = [seen for seen in self.seen if seen.slot not in excused]

@@ -1,0 +1,1 @@
+"""The stages of a comparison other than the float64 test. Each returns a `Finding`."""

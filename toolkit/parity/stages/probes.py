@@ -1,0 +1,205 @@
+"""Passes of inference that reach other branches: other batches, sizes, scales and rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...core.arrays import Array, Inputs, arrays_of, map_inputs
+from ...worker.protocols import Scene
+from ..batches import Batches, Stream
+from ..lab import Lab, Seen
+from ..verdict import Fault, Stage, amount_text
+from .finding import Finding, Lead, some
+
+_SMALL_SAMPLE = 1 << 14  # values, up to which a sample is also tried many times as long
+_ROWS_AT_ONCE, _MAX_BATCHES, _MAX_ROW_VALUES = 8, 32, 1 << 21
+_HEADROOM = 30
+
+
+def _is_signal(array: Array) -> bool:
+    """A float that takes two values is a mask, and one without axes a setting."""
+    return array.dtype.kind == "f" and array.ndim > 0 and len(np.unique(array.ravel()[:1000])) > 2
+
+
+def _least(batches: Batches) -> Batches:
+    """One large sample is enough, and takes less time."""
+    return replace(batches, size=1) if math.prod(batches.sample_shape) > _SMALL_SAMPLE else batches
+
+
+def scale_scenes(batches: Batches) -> list[Scene]:
+    inputs = _least(batches).inputs(Stream.EVALUATION)
+    names = {100: "on inputs times 100", 0.01: "on inputs times 0.01", 0: "on inputs of zeros"}
+    return [
+        Scene(map_inputs(inputs, partial(_scaled, factor)), name=name)
+        for factor, name in names.items()
+        if any(map(_is_signal, arrays_of(inputs)))
+    ]
+
+
+def _scaled(factor: float, array: Array) -> Array:
+    return array * np.float32(factor) + np.float32(0) if _is_signal(array) else array
+
+
+def _batch_scenes(batches: Batches) -> Iterator[Scene]:
+    if batches.real is None or batches.real.has_samples:
+        for size in (1, 5 if batches.size == 3 else 3):
+            if size != batches.size:
+                inputs = replace(batches, size=size).inputs(Stream.EVALUATION, 1)
+                yield Scene(inputs, name=f"on a batch of {size}")
+
+
+def _size_scenes(batches: Batches) -> Iterator[list[Scene]]:
+    """Yield alternatives, of which the first that the reference can run is taken.
+
+    Nothing says which axes are spatial or time, so the usual places are tried.
+    """
+    shape = batches.sample_shape
+    axes = list(range(len(shape)))
+    choices = [axes[1:], axes[:-1], axes[:1], axes[1:2]] if len(shape) > 2 else [[a] for a in axes]
+    # Each is a factor, and what is then added to the first chosen axis and to each further one.
+    changes: list[list[tuple[float, int, int]]] = [[(1, 1, 3), (1, 1, 1)], [(1, -3, -4), (0.5, 0, 0)]]
+    if math.prod(shape) <= _SMALL_SAMPLE:
+        changes += [[(16, 0, 1), (4, 0, 1), (2, 0, 1), (2, 0, 0)], [(0, 1, 1)]]
+    limit = max(_SMALL_SAMPLE, 2 * math.prod(shape))
+    for alternatives in changes:
+        shapes = dict.fromkeys(
+            tuple(
+                int(factor * size) + added[axis != chosen[0]] if axis in chosen else size
+                for axis, size in enumerate(shape)
+            )
+            for factor, *added in alternatives
+            for chosen in choices
+        )
+        yield [
+            _sized(batches, other)
+            for other in shapes
+            if other != shape and min(other) > 0 and math.prod(other) <= limit
+            if max(other) <= max(1024, 2 * max(shape))  # attention takes its square
+        ]
+
+
+def _sized(batches: Batches, shape: tuple[int, ...]) -> Scene:
+    name = f"on samples of shape {'×'.join(map(str, shape))}"
+    return Scene(_resized(_least(batches), shape), name=name)
+
+
+def _is_made_for_one_size(lab: Lab, scene: Scene) -> bool:
+    """Before a Linear, pooling lets a reference take 9 pixels for 8. That promises nothing."""
+    usual = lab.batches.sample_shape
+    probed = next(array for array in arrays_of(scene.inputs) if array.ndim).shape[1:]
+    shapes = [
+        tuple(size if size == other else max(1, int(factor * size)) for size, other in zip(usual, probed, strict=True))
+        for factor in (2, 0.5)
+    ]
+    return probed != usual and all(lab.run(0, _sized(lab.batches, s)).failure for s in shapes)
+
+
+def _resized(batches: Batches, shape: tuple[int, ...]) -> Inputs:
+    """Real inputs are stretched, which keeps indices in range and padding at its end."""
+    if batches.real is None:
+        return replace(batches, sample_shape=shape).inputs(Stream.EVALUATION)
+
+    def stretched(array: Array) -> Array:
+        for axis, (old, new) in enumerate(zip(batches.sample_shape, shape, strict=True), 1):
+            if array.ndim > axis and array.shape[axis] == old:
+                array = array.take(np.arange(new) * old // new, axis)
+        return array
+
+    inputs: Inputs = map_inputs(batches.inputs(Stream.EVALUATION), stretched)
+    return inputs
+
+
+def _row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], list[str]]:
+    """Return all rows of the real inputs, or a spread of them and a note of that."""
+    if (
+        not (batches.real and batches.real.has_samples)
+        or (rows := len(batches.real.first)) <= batches.size
+    ):
+        return [], []
+    per_row = sum(array.size for array in batches.real.arrays.values()) / rows
+    is_small = per_row <= _SMALL_SAMPLE and not has_fixed_shape
+    size = max(batches.size, min(rows, _ROWS_AT_ONCE)) if is_small else batches.size
+    count = math.ceil(rows / size)
+    taken = int(np.clip(_MAX_ROW_VALUES // (per_row * size), 2, _MAX_BATCHES))
+    indices = sorted({round(at) for at in np.linspace(0, count - 1, min(count, taken))})
+    scenes = [
+        Scene(
+            replace(batches, size=size).inputs(Stream.EVALUATION, at),
+            name=f"on rows {at * size} to {min((at + 1) * size, rows) - 1} of the inputs",
+        )
+        for at in indices
+    ]
+    note = f"most rows of the inputs: about {len(indices) * size} of {rows} were, evenly spread"
+    return scenes, [note] if len(indices) < count else []
+
+
+def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bool) -> Finding:
+    """`has_fixed_size` is declared of the candidate's samples, as a zoo does."""
+    batches, is_fixed = lab.batches, lab.pair.candidate_layout.has_fixed_shape
+    rows, untested = _row_scenes(batches, is_fixed)
+    least = _least(batches)
+    twice = Scene(
+        least.inputs(Stream.EVALUATION, 1),
+        name="on a second call",
+        before=least.inputs(Stream.EVALUATION),
+    )
+    shaped = [
+        *([scene] for scene in _batch_scenes(batches)),
+        *([] if has_fixed_size else _size_scenes(batches)),
+    ]
+    if has_fixed_size:
+        untested.append("other input sizes, because the candidate is made for one")
+    finding, passed, refused = Finding(untested=untested), [], []
+    for alternatives in [*shaped, *([scene] for scene in (*scale_scenes(batches), twice, *rows))]:
+        watched = ((scene, lab.watch(scene)) for scene in alternatives)
+        scene, seen = next((both for both in watched if both[1]), (None, None))
+        if scene is None or seen is None:
+            continue
+        if seen.theirs.failure and is_fixed:
+            refused.append(scene.name.removeprefix("on "))
+        elif seen.theirs.failure and _is_made_for_one_size(lab, scene):
+            untested.append("other input sizes, because the reference too is made for one")
+        elif not differs_anyway and _agrees(lab, scene, seen, usual):
+            passed.append(scene)
+            finding.error = max(finding.error, seen.error)
+        else:
+            cause = f"the output differs {scene.name}: {amount_text(seen.error, seen.defect)}"
+            finding.faults.append(Fault(None, "forward", cause, 0, seen.error))
+            finding.leads.append(Lead(scene, is_random=seen.is_random))
+    if refused:
+        untested.append(
+            f"other batch sizes and shapes, because the candidate declares a fixed one: {some(refused)}"
+        )
+    if differs_anyway:
+        return Finding(leads=finding.leads, untested=untested)
+    if finding.faults:
+        finding.stage, finding.error = (
+            Stage("probes", "mismatch", finding.faults[0].cause),
+            max(f.error for f in finding.faults),
+        )
+    else:
+        names = ", ".join(
+            scene.name.removeprefix("on ")
+            for scene in passed
+            if scene.name not in {r.name for r in rows}
+        )
+        more = f", and {len(rows)} batches of the inputs' rows" if rows else ""
+        finding.stage = Stage(
+            "probes", "match", f"largest error {finding.error:.1e} on {names}{more}"
+        )
+    return finding
+
+
+def _agrees(lab: Lab, scene: Scene, seen: Seen, usual: Seen) -> bool:
+    """A probe may magnify the rounding that the usual input has shown, and float32's."""
+    if seen.error <= lab.rule.tolerance or seen.defect:
+        return not seen.defect
+    response = lab.response(scene, seen.ours)
+    if lab.rule.headroom:
+        return seen.error <= _HEADROOM * response
+    magnification = response / max(lab.response(lab.usual, usual.ours), 1e-300)
+    shown = usual.error if usual.error <= lab.rule.tolerance else 0
+    return seen.error <= max(4 * response, _HEADROOM * shown * magnification)

@@ -1,0 +1,110 @@
+"""A PyTorch module that is alive in this process. Only copies of it are ever run."""
+
+import copy
+import importlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Inputs, arrays_of
+from ...core.errors import InputError, one_line
+from ..protocols import ModelSpec
+from ..trees import Arguments, as_arguments, with_tensors
+from .pytorch import TorchRunner
+
+
+@dataclass(frozen=True, eq=False)
+class Live:
+    module: Any
+    given: Any  # the user's tuple or dict of arguments, whose tensors each batch replaces
+
+
+class LiveRunner(TorchRunner):
+    def _construct(self, spec: ModelSpec, seed: int) -> Any:
+        self._given, original = spec.module.given, spec.module.module
+        # `deepcopy` refuses a tensor that was computed from a parameter, as under weight norm.
+        values = (value for layer in original.modules() for value in vars(layer).values())
+        tensors = (value for value in values if isinstance(value, self.lib.Tensor))
+        copies = {id(tensor): tensor.detach().clone() for tensor in tensors if not tensor.is_leaf}
+        try:
+            model = copy.deepcopy(original, copies)
+        except Exception as error:
+            raise InputError(
+                f"The module cannot be copied ({one_line(error)}), and the original is never run. "
+                "Give a function that builds it instead."
+            ) from error
+        for layer in model.modules():
+            for held in (vars(layer), layer._forward_hooks, layer._forward_pre_hooks):
+                functions = {k: f for k, f in held.items() if isinstance(f, FunctionType)}
+                held.update({key: _rebound(f, copies) for key, f in functions.items()})
+        return model
+
+    def arguments(self, model: Any, inputs: Inputs, dtype: str) -> Arguments:
+        if self._given is None:
+            return super().arguments(model, inputs, dtype)
+        tensors = [self.inputs(array, dtype) for array in arrays_of(inputs)]
+        given = with_tensors(self.lib, self._given, tensors)
+        return as_arguments(model, given) if isinstance(given, dict) else (given, {})
+
+    def _adam(self, parameters: list[Any]) -> Any:
+        return _SignDescent(parameters, self._learning_rate)
+
+
+@dataclass
+class _SignDescent:
+    """Adam's first step. Both sides would share one Adam, and importing it takes over a second."""
+
+    parameters: list[Any]
+    rate: float
+
+    def step(self) -> None:
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                parameter.data -= self.rate * parameter.grad / (parameter.grad.abs() + 1e-8)
+
+
+def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
+    """`deepcopy` leaves a patched `forward` or a hook with the original layers. Give it the copies."""
+
+    def swapped(value: Any) -> Any:
+        return copies.get(id(value), value) if hasattr(value, "requires_grad_") else value
+
+    def cell(old: CellType) -> CellType:
+        try:
+            new = swapped(old.cell_contents)
+        except ValueError:  # it is empty
+            return old
+        return old if new is old.cell_contents else CellType(new)
+
+    names = {name: swapped(value) for name, value in function.__globals__.items()}
+    if all(names[name] is function.__globals__[name] for name in names):
+        names = function.__globals__
+    defaults = tuple(map(swapped, function.__defaults__ or ()))
+    cells = tuple(map(cell, function.__closure__ or ()))
+    rebound = FunctionType(function.__code__, names, function.__name__, defaults, cells)
+    rebound.__kwdefaults__ = function.__kwdefaults__
+    vars(rebound).update(vars(function))
+    return rebound
+
+
+@contextmanager
+def process_kept() -> Iterator[None]:
+    """Put back all that a runner changes in its process."""
+    torch: Any = importlib.import_module("torch")
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    flags = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+    states = random.getstate(), np.random.get_state(), torch.get_num_threads()  # noqa: NPY002
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_num_threads(states[2])
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = flags
