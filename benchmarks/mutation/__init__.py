@@ -1,0 +1,1 @@
+"""The parts of the mutation benchmark. `catalogue.pair(id)` gives one pair for debugging."""

@@ -1,0 +1,1 @@
+"""Harmless rewrites: other code for the same function."""
