@@ -12,7 +12,8 @@ from toolkit.backends.pool import Pool
 from toolkit.core.errors import InputError, SamerunError, WorkerError
 from toolkit.measure.counts import count_operations
 from toolkit.parity.batches import Batches
-from toolkit.parity.zoo import resolve_model
+from toolkit.parity.zoo import ModelSource, resolve_model
+from toolkit.worker import server
 
 BATCH = Batches(0, 2, SHAPE).training(0, classes=5)
 
@@ -60,6 +61,26 @@ def test_a_failed_worker_is_explained_and_gone(tmp_path, model, message, logged)
             worker.trainable.differentiate(BATCH)
     assert not psutil.pid_exists(worker.pid)
     assert logged in (tmp_path / "candidate.log").read_text()
+
+
+def test_a_process_that_a_model_started_ends_with_its_worker(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import subprocess, oneflow\n"
+        "def build():\n"
+        "    subprocess.Popen(['sleep', '60'])\n"
+        "    return oneflow.nn.Linear(2, 2)\n"
+    )
+    with Pool(tmp_path).running([spec("oneflow")]) as (worker,):
+        worker.runner.load(ModelSource("build", tmp_path / "net.py").spec, 0, "float32")
+        children = psutil.Process(worker.pid).children()
+    assert children and not survivors(children)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc/self/status")
+def test_peak_memory_is_the_high_water_mark_whose_kb_are_1024_bytes(tmp_path, monkeypatch):
+    (tmp_path / "status").write_text("VmPeak:\t 9000 kB\nVmHWM:\t 3072 kB\nVmRSS:\t 2000 kB\n")
+    monkeypatch.setattr(server, "Path", lambda _: tmp_path / "status")
+    assert server.Session().peak_resident_bytes() == 3 * 2**20
 
 
 def test_a_busy_worker_dies_with_a_host_that_gets_sigkill(tmp_path):

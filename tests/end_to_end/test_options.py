@@ -12,7 +12,7 @@ from support import TINY
 
 from recipes.cli import main
 from recipes.compare import compare
-from recipes.options.types import Shape
+from recipes.options.types import Listed, Shape, whole
 from toolkit.core.errors import InputError
 from toolkit.core.yaml_file import MAX_CONFIG_BYTES, read_options
 from toolkit.parity.zoo import TORCHVISION_ONLY, ZOO, resolve_model, split_models
@@ -99,6 +99,10 @@ def test_lists_of_models(tmp_path):
 def test_a_shape_survives_any_usual_spelling(sizes, separator):
     text = separator.join(map(str, sizes))
     assert Shape()(text) == Shape()(f"({text})") == tuple(sizes)
+
+
+def test_a_list_keeps_its_order_and_drops_repeats():
+    assert Listed(whole(1))("[8, 2;8 02,4]") == (8, 2, 4)
 
 
 @pytest.mark.parametrize(

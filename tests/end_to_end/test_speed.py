@@ -70,6 +70,14 @@ def test_a_users_text_is_no_markup_in_a_comment():
     assert markdown.escaped("a|b *c* @me <i>\nd_e") == r"a\|b \*c\* &#64;me &lt;i> d_e"
 
 
+def test_a_tables_names_are_aligned_left_and_its_figures_right():
+    assert markdown.table_lines([["row", "ms", "ratio"], ["train", "1250", "2"]]) == [
+        "| row   |   ms | ratio |",
+        "| ----- | ---: | ----: |",
+        "| train | 1250 |     2 |",
+    ]
+
+
 def test_an_image_folder_is_searched_deep_and_a_broken_file_is_named(tmp_path):
     (tmp_path / "cats").mkdir()
     with pytest.raises(InputError, match="holds no image"):

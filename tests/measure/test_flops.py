@@ -188,6 +188,8 @@ def test_the_entry_point(tmp_path):
         [],
     ]
     assert run.data.metrics["gflops_by_kind/linear"] == pytest.approx(3 * 640e-9)
+    totals = [run.data.metrics[f"model/{key}"] for key in ("gflops", "gmacs", "params_millions")]
+    assert totals == pytest.approx([2 * 3 * 7232e-9, 3 * 7232e-9, 445e-6])
     # On so small a model, what the others add for BatchNorm is over 5%.
     assert [(count["counter"], count["flagged"]) for count in result["counts"]] == [
         ("thop", True),

@@ -180,6 +180,7 @@ def result(losses=(1.0, 2.0, 3.0), error=0.0, interval=(1.0, 1.2), **others):
         (result(note="x", run_id="y", added_later=1), "identical", None),
         (result(interval=(1.1, 1.5)), "identical", None),
         (result(interval=(2.0, 3.0)), "identical", ("time", "speed.interval", None)),
+        (result(interval=(0.5, 0.9)), "identical", ("time", "speed.interval", None)),
         (result(error=5.0), "close", ("rounding", "steps[0].error", 0)),
         (result((1.0, 2.0 + 1e-9, 3.0)), "close", ("rounding", "steps[1].loss", 1)),
         (result((1 + 1e-9, 2.001, 4.0), flops=9), "diverged", ("value", "steps[1].loss", 1)),

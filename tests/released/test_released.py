@@ -111,11 +111,13 @@ def test_a_stored_reproduction_can_be_diffed(release):
 def test_a_pending_run_is_uploaded_whole(release):
     run_id = release.runs["pending"].info.run_id
     waiting = release.folder / "samerun-pending" / run_id
-    metrics = json.loads((waiting / "pending.json").read_text())["record"]["metrics"]
+    pending = json.loads((waiting / "pending.json").read_text())
+    metrics = pending["record"]["metrics"]
     uri = f"sqlite:///{release.folder}/mlflow.db"
     assert samerun(release.folder, "upload", MLFLOW_TRACKING_URI=uri).returncode == 0
     run = release.store.client.get_run(run_id)
     assert (run.info.status, set(run.data.metrics)) == ("FINISHED", {key for key, *_ in metrics})
+    assert run.info.end_time == pending["ended_ms"]  # not the time of the upload
     assert release.store.result(run)["parity"]["verdict"] == "match"
     assert len(release.store.children(run)) == 2 and not waiting.exists()
 

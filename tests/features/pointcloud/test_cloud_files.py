@@ -231,6 +231,13 @@ def test_preparation_by_arithmetic(revision, black):
     assert all(word in " ".join(notes) for word in ("1 points with NaN", "survey", "no strength"))
 
 
+def test_the_voxels_beside_zero_are_as_wide_as_any():
+    coord = np.array([[x, 0, 0] for x in (-0.75, -0.25, 0.25, 0.75)])
+    steps = [Transform("GridSample", 0.5), Transform("Collect", ("coord",))]
+    batch, _ = prepare(Scan("", {"coord": coord}), steps, "current", None, seed=0)
+    assert batch.grid_coord[:, 0].tolist() == [0, 1, 2, 3]
+
+
 def test_a_crop_of_a_plane_is_a_disc_with_the_planes_normals():
     plane = np.array([[x, y, x] for x in range(60) for y in range(60)]) * 0.03
     batch, notes = prepare(Scan("", {"coord": RNG.permutation(plane)}), STEPS, "current", 200, 0)
