@@ -1,16 +1,20 @@
 """Counts the MACs of a PyTorch model's forward pass, from the operators that run."""
 
 import importlib
+import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from ...core.errors import InputError
 from ..trees import map_tensors
 from . import formulas
+from .elementwise import Contractions
+from .operands import is_irregular, tensors_among
 
 # A module with this method states the cost of its own code: (inputs, output) -> {kind: MACs}.
 DECLARATION = "declared_macs"
@@ -22,6 +26,8 @@ _FUNCTION_KINDS = {
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), "recurrent"),
     **dict.fromkeys(("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"), "recurrent"),
 }
+# PyTorch runs a complex convolution as three real ones. Like any complex product, it counts four.
+_COMPLEX_CONVOLUTION = Fraction(4, 3)
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,10 @@ class _Tally:
     def __init__(self, model: Any) -> None:
         self._names = {id(module): name for name, module in model.named_modules()}
         self._running = [model]
-        self.function = ""  # the outermost one in progress
-        self.macs: Counter[tuple[str, str]] = Counter()  # by module and kind
+        self._function = ""  # the outermost one in progress
+        self._is_complex_convolution = False
+        self._contractions = Contractions()
+        self.macs: dict[tuple[str, str], Fraction] = defaultdict(Fraction)  # by module and kind
         self.uncounted: Counter[tuple[str, str]] = Counter()  # calls, by operator and module
 
     def enter(self, module: Any, _inputs: Any) -> None:
@@ -54,22 +62,44 @@ class _Tally:
                 for kind, macs in getattr(module, DECLARATION)(inputs, output).items():
                     self.macs[self._names[id(module)], str(kind)] += int(macs)
 
+    @contextmanager
+    def within(self, function: str, arguments: Sequence[Any]) -> Iterator[None]:
+        outer = self._function, self._is_complex_convolution
+        self._function = function = function.partition(".")[0]  # less an overload's name
+        self._is_complex_convolution = bool(re.match(r"conv(_transpose)?\dd", function)) and any(
+            tensor.is_complex() for tensor in tensors_among(*arguments)
+        )
+        if formulas.is_opaque(function):
+            self._add(f"aten.{function}", "", None)
+        try:
+            yield
+        finally:
+            self._function, self._is_complex_convolution = outer
+
     def note(self, operator: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        name = str(operator.overloadpacket)
+        if formulas.has_formula(operator):
+            self._add(name, self._kind(operator), formulas.macs_of(operator, args, kwargs, output))
+        elif formulas.is_heavy(operator, args):
+            self._add(name, "", None)
+        elif terms := self._contractions.completed_by(operator, args, output, self._function):
+            self._add(terms.operator, self._kind(operator), terms.macs)
+
+    def _add(self, operator: str, kind: str, macs: int | None) -> None:
         if hasattr(self._running[-1], DECLARATION):
             return
         module = self._names[id(self._running[-1])]
-        if formulas.has_formula(operator):
-            self.macs[module, self._kind(operator)] += formulas.macs_of(
-                operator, args, kwargs, output
-            )
-        elif formulas.is_heavy(operator):
-            self.uncounted[str(operator.overloadpacket), module] += 1
+        if macs is None:
+            self.uncounted[operator, module] += 1
+        else:
+            scale = _COMPLEX_CONVOLUTION if self._is_complex_convolution else 1
+            self.macs[module, kind] += macs * scale
 
     def _kind(self, operator: Any) -> str:
         is_projection = str(operator.overloadpacket) in ("aten.mm", "aten.addmm")
-        if self.function == "multi_head_attention_forward" and is_projection:
+        if self._function == "multi_head_attention_forward" and is_projection:
             return "linear"
-        return _FUNCTION_KINDS.get(self.function) or formulas.kind_of(operator)
+        return _FUNCTION_KINDS.get(self._function) or formulas.kind_of(operator)
 
 
 def _watchers(torch: Any, tally: _Tally) -> list[Any]:
@@ -77,7 +107,8 @@ def _watchers(torch: Any, tally: _Tally) -> list[Any]:
 
     def on_operator(mode: Any, operator: Any, _types: Any, args: Any, kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not formulas.has_formula(operator):
+        # A nested tensor has kernels of its own where a dense one has a decomposition.
+        if not (formulas.has_formula(operator) or any(map(is_irregular, tensors_among(*args)))):
             with mode:  # in inference mode, `linear` and the like arrive whole
                 output = operator.decompose(*args, **kwargs)
             if output is not NotImplemented:
@@ -89,11 +120,9 @@ def _watchers(torch: Any, tally: _Tally) -> list[Any]:
     def on_function(
         _mode: Any, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        tally.function = getattr(function, "__name__", "")
-        try:
-            return function(*args, **(kwargs or {}))
-        finally:
-            tally.function = ""
+        kwargs = kwargs or {}
+        with tally.within(getattr(function, "__name__", ""), [*args, *kwargs.values()]):
+            return function(*args, **kwargs)
 
     dispatch = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
     return [
@@ -158,6 +187,6 @@ def count_macs(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Co
         params[name.rpartition(".")[0]] += parameter.numel()
     return Counted(
         [(name, type(module).__name__, params[name]) for name, module in model.named_modules()],
-        [(*key, macs) for key, macs in tally.macs.items()],
+        [(*key, int(macs)) for key, macs in tally.macs.items()],
         [(*key, calls) for key, calls in tally.uncounted.items()],
     )
