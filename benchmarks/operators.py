@@ -102,7 +102,7 @@ def whole_catalogue(candidate: str, folder: Path) -> bool:
     if candidate != "torch":
         return minutes <= 15
     flagged = verdicts["faster"] + verdicts["slower"]
-    return set(parities) == {"match"} and flagged <= 0.02 * verdicts.total()
+    return set(parities) <= {"match", "refused"} and flagged <= 0.02 * verdicts.total()
 
 
 if __name__ == "__main__":

@@ -58,7 +58,8 @@ def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -
 def profile_ops(context: RunContext, **options: Any) -> None:
     """Check and time operators one by one on two backends, and show what of the API that covers.
 
-    A crash or a hang is its case's result. --check passes only when every case is a `match`.
+    A crash or a hang is its case's result. --check passes only when every case is a `match`, or a
+    generated bad call that both sides have `refused`.
     """
     from toolkit.features.ops.config import ops_config
 

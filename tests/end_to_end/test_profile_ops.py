@@ -85,6 +85,51 @@ def test_it_reproduces_after_its_spec_is_deleted(first):
     assert strict_json(done.stdout)["verdict"] == "identical"
 
 
+def checked(folder, entries, candidate="torch"):
+    (with_store(folder) / "ops.yaml").write_text(entries)
+    options = "--spec=ops.yaml", "--time-budget=0", "--threads=1", f"--candidate={candidate}"
+    done = samerun(folder, "profile-ops", *options, "--check", "--json")
+    result = strict_json(done.stdout)
+    rows = {r["api"]: (r["parity_checked"], r["errors_checked"]) for r in result["coverage"]}
+    return done, result["cases"], rows
+
+
+def test_own_inputs_find_that_oneflows_median_loses_a_nan(tmp_path):
+    entry = "- {op: median, inputs: [{values: [inf, 0, -1, nan, 5]}]}"
+    done, (case,), _ = checked(tmp_path, entry, "oneflow")
+    assert (done.returncode, case["parity"], case["reference_refused"]) == (1, "mismatch", False)
+
+
+def test_a_call_that_both_refuse_tests_nothing_and_nor_do_its_edge_cases(tmp_path):
+    entry = "- {op: sum, inputs: [{shape: [2, 3]}], arguments: {dimm: 1}, edges: true}"
+    done, cases, rows = checked(tmp_path, entry)
+    assert done.returncode == 1 and "tested nothing" in done.stderr
+    assert len(cases) > 1 and {case["parity"] for case in cases} == {"untested"}
+    assert rows["sum"] == (False, False)
+    (run,) = (store := Stored(tmp_path)).parents()
+    names = (
+        "operators/checked",
+        "ordinary_cases/untested",
+        "ordinary_cases/match",
+        "edge_cases/match",
+    )
+    assert [run.data.metrics[name] for name in names] == [0, 1, 0, 0]
+    assert "inconclusive" in store.artifact(run, "report.html").read_text()
+
+
+def test_one_refused_dtype_fails_the_check(tmp_path):
+    done, cases, _ = checked(tmp_path, "- {op: gelu, shape: [2], dtypes: [float32, int64]}")
+    assert (done.returncode, [case["parity"] for case in cases]) == (1, ["match", "untested"])
+
+
+def test_generated_bad_calls_that_both_refuse_check_errors_and_pass(tmp_path):
+    entry = "- {op: matmul, inputs: [{shape: [2, 3]}, {shape: [3, 4]}], edges: true}"
+    done, cases, rows = checked(tmp_path, entry)
+    parities = {case["case"]: case["parity"] for case in cases}
+    assert (parities["spec"], parities["spec, shapes that do not fit"]) == ("match", "refused")
+    assert (done.returncode, rows["matmul"]) == (0, (True, True))
+
+
 @pytest.mark.parametrize(
     ("option", "words"), [("--ops=rellu", "Did you mean relu"), ("--suite=loss", "mean losses")]
 )

@@ -69,7 +69,7 @@ def test_torch_matches_itself_in_every_tiny_case_and_takes_every_ordinary_call(t
             cases = [case for case in operator.cases(0) if case.name != "realistic"]
             results = [result for _, result in check_operator(sides, cases, 0, "cpu")]
             assert len({result.case for result in results}) == len(results), name
-            assert [result for result in results if result.parity != "match"] == []
+            assert [result for result in results if not result.passes] == []
             assert (results[0].case, results[0].note) == ("tiny", None), name
 
 
@@ -98,7 +98,7 @@ def test_each_kind_of_planted_fault_is_found_and_named(planted, op, name, aspect
 @pytest.mark.parametrize(("op", "words"), [("sinh", "died: signal 6"), ("cosh", "hung: no answer")])
 def test_a_crash_or_a_hang_is_its_cases_result_and_the_rest_go_on(planted, op, words):
     results = [r for _, r in check_operator(planted, list(CATALOGUE[op].cases(0)), 0, "cpu")]
-    (crash,) = [result for result in results if result.parity != "match"]
+    (crash,) = [result for result in results if not result.passes]
     assert (crash.case, crash.parity, crash.group) == ("nan", "crash", "edge")
     assert f"the candidate {words}" in crash.findings[0].detail
     assert results[-1] is not crash

@@ -46,6 +46,31 @@ def test_shapes_values_dtypes_and_arguments_however_the_file_is_saved(tmp_path, 
     ]
 
 
+@pytest.mark.parametrize(
+    ("entry", "text"),
+    [
+        ("op: median, inputs: [{values: [1, nan]}]", "median([1.0, nan])"),
+        ("op: sum, inputs: [{shape: [8, 9]}]", "sum(float32(8×9))"),
+        ("op: sum, inputs: [{shape: [8, 9]}, 0]", "sum(float32(8×9), 0)"),
+        ("op: sum, inputs: [{shape: [8, 9]}], args: {dim: 0}", "sum(float32(8×9), dim=0)"),
+        ("op: elu, inputs: [{shape: [8, 9]}]", "nn.functional.elu(float32(8×9))"),
+        ("op: median, values: [1, nan]", "median([1.0, nan])"),
+        ("op: sum, shape: [8, 9]", "sum(float32(8×9), dim=1)"),
+    ],
+)
+def test_own_inputs_get_no_argument_that_was_not_asked_for(tmp_path, entry, text):
+    assert [call_text(case.call) for case in read(tmp_path, f"- {{{entry}}}")] == [text]
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments"),
+    [("Conv2d", {}), ("SGD", {}), ("SGD_momentum", {"lr": 0.1, "momentum": 0.9})],
+)
+def test_nor_does_a_constructor_unless_the_name_asks(tmp_path, op, arguments):
+    (case,) = read(tmp_path, f"- {{op: {op}, inputs: [{{shape: [2]}}, {{shape: [2]}}]}}")
+    assert case.call.arguments == arguments
+
+
 def test_an_operator_outside_the_catalogue_can_have_edge_cases(tmp_path):
     text = "- {op: logcumsumexp, shape: [2, 3], arguments: {dim: 1, dtype: double}, edges: true}"
     first, *edges = read(tmp_path, text)

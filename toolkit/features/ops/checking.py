@@ -12,7 +12,8 @@ from .findings import Finding, default_findings, findings_of
 from .scripts import call_text, script
 from .worker import OpBench, Seen
 
-OpParity = Literal["match", "mismatch", "crash", "unsupported"]
+# Both sides refuse a call: `refused` if it was made to probe their errors, and else `untested`.
+OpParity = Literal["match", "mismatch", "crash", "unsupported", "refused", "untested"]
 
 _NUMERIC = ("values", "gradient", "state")  # findings whose words differ from case to case
 
@@ -34,15 +35,28 @@ class CaseResult:
     # Of each phase that both sides ran: the bytes that it must read and write.
     traffic: dict[str, int] = field(default_factory=dict, repr=False)
 
+    @property
+    def is_compared(self) -> bool:
+        return self.parity in ("match", "mismatch", "crash")
+
+    @property
+    def passes(self) -> bool:
+        return self.parity in ("match", "refused")
+
 
 def check_operator(
     sides: Benches, cases: Sequence[Case], seed: int, device: str
 ) -> Iterator[tuple[Case, CaseResult]]:
     """Check one operator's cases. If a side lacks it, the first says so for all."""
     known: set[object] = set()
+    has_run = False  # until an ordinary call has, a refusal of its variants may have any cause
     for index, case in enumerate(cases):
         if (result := check_case(sides, case, seed, device)) is None:
             continue
+        has_run |= result.group == "ordinary" and case.compares != "defaults"
+        is_users = case.suite == "spec" and case.group == "ordinary"
+        if result.parity == "refused" and (is_users or not has_run):
+            result = replace(result, parity="untested", group=case.group)
         kinds: set[object] = {f.aspect if f.aspect in _NUMERIC else f for f in result.findings}
         yield case, replace(result, inherited=bool(kinds) and kinds <= known)
         known = known if index else kinds
@@ -95,7 +109,7 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
 def _with_course(result: CaseResult, case: Case, ours: Seen, theirs: Seen) -> CaseResult:
     """Note how far both sides got."""
     if ours.refused and theirs.refused:
-        return replace(result, note=f"both refuse it: {ours.refused[:160]}")
+        return replace(result, parity="refused", note=f"both refuse it: {ours.refused[:160]}")
     if ours.refused or theirs.refused or not case.is_timed:
         return result
     weights = [value for name, value in ours.state.items() if not name.startswith("input")]

@@ -23,7 +23,7 @@ class ApiRow:
     present: bool  # in the candidate
     doc_example: bool  # in the candidate's docstring
     parity_checked: bool = False  # both sides were given a call that the reference takes
-    errors_checked: bool = False  # and one that it refuses
+    errors_checked: bool = False  # and a bad variant of one, or one that only it refuses
     profiled: bool = False
     findings: int = 0  # cases that are a mismatch or a crash
     ratio: float | None = None  # the geometric mean of its timings'
@@ -44,7 +44,7 @@ def coverage_rows(
     """Public is what the reference documents and can call, less `_names`, and all that was run."""
     ran, ratios = defaultdict(list), defaultdict(list)
     for case in cases:
-        if case.parity != "unsupported" and case.case != "default arguments":
+        if case.parity not in ("unsupported", "untested") and case.case != "default arguments":
             ran[case.api].append(case)
     paths = {(case.op, case.case): case.api for case in cases}
     for timing in timings:

@@ -27,14 +27,14 @@ def ops_page(config: OpsConfig, result: OpsResult, outcome: Outcome) -> str:
         groups.append(
             {
                 "name": name,
-                "verdict": "mismatch" if any(c.findings for c in cases) else "match",
+                "verdict": ops_text.group_verdict(cases),
                 "counts": ops_text.parity_text(cases),
                 "ran": any(case.parity != "unsupported" for case in cases),
                 "findings": [(case, ops_tables.finding_text(case)) for case in found],
                 "inherited": sum(case.inherited for case in cases),
             }
         )
-    absent = [[c.op, c.note or ""] for c in result.cases if c.parity == "unsupported"]
+    absent = [[c.op, c.case, c.call, c.note or ""] for c in ops_text.unchecked(result)]
     plots = (_plot(result, is_tiny) for is_tiny in (True, False))
     return render(
         Path(__file__).with_name("ops.html"),
@@ -46,7 +46,7 @@ def ops_page(config: OpsConfig, result: OpsResult, outcome: Outcome) -> str:
         plots=[embed(axes) for axes in plots if axes],
         timings=_timing_table(result),
         untimed=[timing for timing in result.timings if timing.error],
-        unsupported=[["operator", "why"], *absent],
+        unchecked=[["operator", "case", "call", "why"], *absent],
         shares=ops_tables.coverage_shares(result) if result.coverage else [],
         coverage=ops_tables.coverage_table(result),
     )

@@ -15,7 +15,7 @@ def ops_record(result: OpsResult) -> Record:
     record = Record()
     if not result.cases:
         return record
-    record.add("operators/checked", len({case.op for case in result.cases}))
+    record.add("operators/checked", len({case.op for case in result.cases if case.is_compared}))
     record.add("operators/differing", len({case.op for case in result.cases if case.findings}))
     counts = Counter((case.group, case.parity) for case in result.cases)
     for group in ("ordinary", "edge"):

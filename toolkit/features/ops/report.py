@@ -22,11 +22,24 @@ def title(config: OpsConfig) -> str:
 
 
 def complaint(result: OpsResult) -> str | None:
-    others = [case for case in result.cases if case.parity != "match"]
+    others = [case for case in result.cases if not case.passes]
     if not others:
         return None
     first = f"{others[0].op}, {others[0].case}"
-    return f"{len(others)} of {len(result.cases)} cases do not match, first {first}"
+    fault = "tested nothing" if all(c.parity == "untested" for c in others) else "do not match"
+    return f"{len(others)} of {len(result.cases)} cases {fault}, first {first}"
+
+
+def group_verdict(cases: Sequence[CaseResult]) -> str:
+    if any(case.findings for case in cases):
+        return "mismatch"
+    parities = {case.parity for case in cases}
+    return "match" if "match" in parities and "untested" not in parities else "inconclusive"
+
+
+def unchecked(result: OpsResult) -> list[CaseResult]:
+    """Return the cases that were meant to compare values, and could not."""
+    return [case for case in result.cases if case.parity in ("unsupported", "untested")]
 
 
 def parity_text(cases: Sequence[CaseResult]) -> str:
@@ -77,10 +90,7 @@ def summary_lines(config: OpsConfig, result: OpsResult) -> list[str]:
         lines += _listed(
             f"{name.capitalize()} findings, reference against candidate", news(result, name)
         )
-    unchecked = [
-        c for c in result.cases if c.parity == "unsupported" or (c.note and c.suite == "spec")
-    ]
-    lines += _listed("No values were compared", unchecked)
+    lines += _listed("No values were compared", unchecked(result))
     if table := _timing_table(config, result):
         lines += ["", *table_lines(table)]
         if (more := len(result.timings) - len(table) + 1) > 0:

@@ -96,6 +96,8 @@ def _cases(entry: dict[str, Any], seed: int) -> Iterator[Case]:
         yield from listed.cases(seed)
         return
     call = listed.call(seed) if listed else Call(_other_path(name))
+    if listed and "inputs" in entry and call.path.endswith(listed.name):
+        call = replace(call, arguments={})  # a name such as SGD_momentum asks for its arguments
     call = seeded(_with_given(call, entry), seed)
     if not (call.operands or listed):
         raise ValueError(f"the catalogue has no {name}, so give a `shape` or `inputs`.")
@@ -147,6 +149,7 @@ def _with_given(call: Call, entry: dict[str, Any]) -> Call:
             first = call.operands[0]
             alike = {p: o for p, o in enumerate(call.operands) if o.shape == first.shape}
             call = call.with_operands({p: _operand(entry, o, not p) for p, o in alike.items()})
+            call = _without_absent_dim(call)
     elif "range" in entry:
         raise ValueError("a `range` needs a `shape`.")
     elif "dtype" in entry:
@@ -161,6 +164,13 @@ def _with_given(call: Call, entry: dict[str, Any]) -> Call:
         for name, value in arguments.items()
     }
     return replace(call, arguments=call.arguments | given)
+
+
+def _without_absent_dim(call: Call) -> Call:
+    """Drop the catalogue's `dim` if the user's tensor has no such dimension."""
+    rank = len(call.operands[0].shape) + (call.path == "stack")  # which adds one
+    kept = {name: value for name, value in call.arguments.items() if name != "dim" or value < rank}
+    return replace(call, arguments=kept)
 
 
 def _value(value: Any, dtype: Any = None) -> Any:
