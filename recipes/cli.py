@@ -19,6 +19,7 @@ from recipes.tools.diff import diff
 from recipes.tools.doctor import doctor
 from recipes.tools.image import image
 from recipes.tools.ocr import ocr
+from recipes.tools.runs import runs
 from recipes.tools.ui import ui
 from recipes.tools.upload import upload
 from recipes.train_crnn import train_crnn
@@ -28,7 +29,7 @@ from toolkit.core.interrupts import Interrupted, interruptible, stop_with_parent
 from toolkit.runs.context import launcher_pid
 
 _RECIPES = compare, flops, profile_ops, speed, train_crnn, eval_crnn, pointcloud, reproduce
-_TOOLS = ocr, diff, upload, image, doctor, ui
+_TOOLS = runs, ocr, diff, upload, image, doctor, ui
 
 
 class _Progress(logging.Handler):

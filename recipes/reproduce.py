@@ -27,6 +27,8 @@ from toolkit.runs.context import RunContext
 def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     """Run a stored run again from its recorded source, and tell whether it came out the same.
 
+    RUN_ID may also be the start of an id, or a run's name: `samerun runs` lists both.
+
     The verdict is identical, close or diverged. The last exits 1, and with --check so does close.
     """
     from toolkit.core.records import Record
@@ -61,7 +63,9 @@ def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     def record(result: Explanation) -> Record:
         flags = {name: str(options[name]) for name in ("current_code", "rebuild_env", "in_image")}
         tags = {"samerun.reproduces": original.id, "reproduce.verdict": result.verdict or "none"}
-        return Record(params={"run_id": original.id, **flags}, tags=tags)
+        # `mlflow run` has logged the run as it was typed, and a parameter cannot change.
+        resolved = {} if run_id == original.id else {"resolved.run_id": original.id}
+        return Record(params={"run_id": original.id, **resolved, **flags}, tags=tags)
 
     def failure(result: Explanation) -> CheckFailed | None:
         return CheckFailed("the rerun diverged.") if result.verdict == "diverged" else None

@@ -1,5 +1,6 @@
 """`samerun speed`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
@@ -46,10 +47,11 @@ from toolkit.runs.context import RunContext
     f"{', '.join(get_args(RowKind))}. auto is {LEAST_SPEED}, or none with a baseline.",
 )
 @optional(
-    "--baseline RUN_ID",
+    "--baseline RUN",
     TEXT,
     "none",
-    "An earlier run of speed, from any machine. A row fails if its ratio has got worse.",
+    "The name or id of an earlier run of speed, from any machine. A row fails if its ratio has "
+    "got worse.",
 )
 @setting("--time-budget SECONDS", SOME_BUDGET, 360, "For all rows together.")
 @timing_options
@@ -71,7 +73,9 @@ def speed(context: RunContext, **options: Any) -> None:
     from toolkit.tracking.stored import read_run
 
     if config.baseline:
-        config = result.with_baseline(config, read_run(context.store, config.baseline).result)
+        baseline = read_run(context.store, config.baseline)
+        context.settings["baseline"] = baseline.id  # a name may come to mean another run
+        config = result.with_baseline(replace(config, baseline=baseline.id), baseline.result)
     plan = Plan(
         default_name=report.title(config),
         config=config,

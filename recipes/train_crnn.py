@@ -11,16 +11,16 @@ from recipes.options.common import Recipe, optional, run_options, setting
 from recipes.options.types import TEXT, OrAuto
 from toolkit.runs.context import RunContext
 
-_RESUME_HELP = "Go on from that run's last epoch, with its options as the defaults."
+_RESUME_HELP = "A run's name or id. Go on from its last epoch, with its options as the defaults."
 
 
-def _resume(ctx: click.Context, _param: click.Parameter, run_id: str | None) -> object:
+def _resume(ctx: click.Context, _param: click.Parameter, named: str | None) -> object:
     """Fetch the run's checkpoints, and make its options the defaults."""
-    if run_id is None:
+    if named is None:
         return None
     from toolkit.features.crnn.request import resumed
 
-    start, inherited = resumed(ctx.obj, run_id.strip())
+    start, inherited = resumed(ctx.obj, named)
     ctx.default_map = {**inherited, **(ctx.default_map or {})}
     return start
 
@@ -32,7 +32,7 @@ def _resume(ctx: click.Context, _param: click.Parameter, run_id: str | None) -> 
 @crnn.rank_options
 @setting("--register NAME|none", OrAuto(TEXT, "none"), "crnn", "The registered model to add it to.")
 @crnn.max_cer_option
-@optional("--resume RUN_ID", TEXT, "none", _RESUME_HELP, is_eager=True, callback=_resume)
+@optional("--resume RUN", TEXT, "none", _RESUME_HELP, is_eager=True, callback=_resume)
 @run_options
 def train_crnn(context: RunContext, **options: Any) -> None:
     """Train a text recogniser with CTC, on generated or real lines, and register its best epoch.

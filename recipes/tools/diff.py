@@ -13,7 +13,10 @@ from toolkit.core.errors import CheckFailed
 @click.option("--check", is_flag=True, help="Exit 1 if the runs diverged.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 def diff(before: str, after: str, check: bool, as_json: bool) -> None:
-    """Tell how two runs' results differ, and what changed between them. It makes no run."""
+    """Tell how two runs' results differ, and what changed between them. It makes no run.
+
+    A RUN is an id, the start of one, or a name: `samerun runs` lists them.
+    """
     from toolkit.core.result_file import result_json
     from toolkit.features.compare.result import CompareResult
     from toolkit.runs.rerun.explanation import explain

@@ -37,8 +37,9 @@ def ocr(
     from toolkit.features.crnn.recogniser import Recogniser, prepared
     from toolkit.features.crnn.registration import fetch_weights
     from toolkit.features.crnn.samerun_crnn.lines import BadImage
+    from toolkit.tracking.lookup import with_whole_id
 
-    weights, rows, faults = fetch_weights(context, model), [], []
+    weights, rows, faults = fetch_weights(context, with_whole_id(context.store, model)), [], []
     config = WorkerConfig.of({}, device=device, threads=None, seed=0, timeout_s=defaults.TIMEOUT_S)
     pool, specs = context.pool, [config.lone_worker("crnn")]
     with pool.running(specs, choose_device(pool, device, specs).name) as workers:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 FINDING_TAG = "samerun.finding"
+RECIPE_TAG = "samerun.recipe"
 
 
 @dataclass

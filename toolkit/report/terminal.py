@@ -1,11 +1,14 @@
 """Plain-text pieces that every recipe's summary uses."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from ..backends.config import SidesConfig
 from ..parity.batches import Batches
 
 Table = list[list[str]]  # the first row is the heading
+
+_MIN_LAST_COLUMN = 30
 
 
 def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -15,6 +18,23 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     ]
+
+
+def column_lines(rows: Sequence[Sequence[str]], width: int | None = None) -> list[str]:
+    """Align users' texts left, a row to a line. The last column is cut to fit into `width`."""
+    cells = [printable([" ".join(cell.split()) for cell in row]) for row in rows]
+    widths = [max(map(_columns, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    room = width and max(width - sum(widths), _MIN_LAST_COLUMN)
+    lines = []
+    for *first, last in cells:
+        padded = (cell + " " * (n - _columns(cell)) for cell, n in zip(first, widths, strict=True))
+        shown = f"{last[: room - 3]}..." if room and len(last) > room else last
+        lines.append(f"{''.join(padded)}{shown}".rstrip())
+    return lines
+
+
+def _columns(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def printable(lines: Sequence[str]) -> list[str]:

@@ -11,9 +11,10 @@ import psutil
 from mlflow import MlflowClient
 
 from ..core.files import scratch_prefix
-from ..core.records import Record
+from ..core.records import RECIPE_TAG, Record
 from ..core.result_file import RESULT_FILE
 from ..provenance.owner import Owner
+from .listing import pages
 from .runs import OWNER_TAG, Run
 from .store import Store
 
@@ -37,7 +38,7 @@ def close_abandoned(store: Store) -> Running:
         for run in list(_running(client)):
             owner, run_id = Owner.parse(run.data.tags.get(OWNER_TAG, "")), run.info.run_id
             if owner is None or (is_gone := owner.is_gone()) is None:
-                found.elsewhere += [run_id] if "samerun.recipe" in run.data.tags else []
+                found.elsewhere += [run_id] if RECIPE_TAG in run.data.tags else []
             elif not is_gone:
                 found.alive.append(run_id)
             elif client.get_run(run_id).info.status == "RUNNING":  # it may just have ended
@@ -50,11 +51,6 @@ def close_abandoned(store: Store) -> Running:
 
 
 def _running(client: MlflowClient) -> Iterator[Any]:
-    def pages(search: Any, **arguments: Any) -> Iterator[Any]:
-        yield from (page := search(**arguments))
-        while page.token:
-            yield from (page := search(**arguments, page_token=page.token))
-
     for experiment in pages(client.search_experiments):
         ids, query = [experiment.experiment_id], "attributes.status = 'RUNNING'"
         yield from pages(client.search_runs, experiment_ids=ids, filter_string=query)

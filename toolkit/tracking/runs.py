@@ -19,7 +19,7 @@ from .. import __version__
 from ..core.errors import InputError, SamerunError
 from ..core.files import can_write_in, replacing
 from ..core.job import Status
-from ..core.records import Record
+from ..core.records import RECIPE_TAG, Record
 from ..core.result_file import RESULT_FILE
 from ..provenance.machine import user_name
 from ..provenance.owner import Owner
@@ -201,7 +201,7 @@ def find_experiment(client: MlflowClient, name: str | None) -> Experiment:
 
 
 def _recipe_tags(recipe: str) -> dict[str, str]:
-    return {"samerun.recipe": recipe, "samerun.version": __version__}
+    return {RECIPE_TAG: recipe, "samerun.version": __version__}
 
 
 def _owner_tag() -> dict[str, str]:

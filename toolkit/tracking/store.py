@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlparse
 
 import filelock
 
-from ..core.errors import SamerunError, is_disk_full, one_line, os_error_text
+from ..core.errors import InputError, SamerunError, is_disk_full, one_line, os_error_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -79,6 +79,16 @@ class Store:
     @property
     def is_new(self) -> bool:
         return self.file is not None and not (self.file.exists() and self.file.stat().st_size)
+
+    def require_existing(self) -> None:
+        """For a command that only reads: connecting would create a local store."""
+        folder = local_folder(self.uri) if ":" in self.uri else Path(self.uri)
+        is_missing = folder and not folder.exists() and self.uri != "databricks"
+        if self.is_new or is_missing:
+            raise InputError(
+                f"There is no store at {self}. Change to the folder where the runs were made, or "
+                "set MLFLOW_TRACKING_URI."
+            )
 
     def link(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
         """Return the UI's page of a run, or of an experiment's runs."""

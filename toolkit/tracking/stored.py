@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mlflow.exceptions import MlflowException
-
 from ..core.errors import InputError, SamerunError
 from ..core.files import scratch
 from ..core.result_file import RESULT_FILE, SCHEMA_VERSION
 from ..provenance.capture import PROVENANCE_FILE, PROVENANCE_VERSION, SOURCE_FILE
 from ..provenance.snapshot import read_zip
+from .lookup import find_run
 from .store import Store, local_folder
 
 
@@ -27,23 +26,11 @@ class StoredRun:
     source: dict[str, bytes] = field(repr=False)
 
 
-def read_run(store: Store, run_id: str) -> StoredRun:
-    if store.is_new:
-        raise InputError(
-            f"There is no store at {store}. Change to the folder where the run was made, or set "
-            "MLFLOW_TRACKING_URI."
-        )
-    client = store.connect()
+def read_run(store: Store, named: str) -> StoredRun:
+    """`named` is its id, a start of that, or its name."""
+    run_id, client = find_run(store, named), store.connect()
     with store.reporting_failure(), scratch() as folder:
-        try:
-            run = client.get_run(run_id.strip())
-        except MlflowException as error:
-            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-                raise
-            raise InputError(
-                f"The store {store} has no run {run_id!r}. Give its whole id."
-            ) from None
-        run_id = run.info.run_id
+        run = client.get_run(run_id)
         present = {artifact.path for artifact in client.list_artifacts(run_id)}
         if RESULT_FILE not in present:
             parent = run.data.tags.get("mlflow.parentRunId")

@@ -11,6 +11,7 @@ from ...core import defaults
 from ...core.errors import InputError
 from ...core.files import Locate
 from ...runs.context import RunContext
+from ...tracking.lookup import find_run, with_whole_id
 from ...tracking.models import download
 from .alphabet import read_alphabet
 from .config import BEST, LAST, EvalConfig, Optimisation, Start, TrainConfig, epoch_file
@@ -77,8 +78,15 @@ def eval_config(context: RunContext, options: Options) -> EvalConfig:
     if not (data := _labelled_paths(context.locate, options["data"], "--data")):
         raise InputError("Give the lines to score as --data: a label file or a folder.")
     alphabet = options["alphabet"] and read_alphabet(options["alphabet"], context.locate)
-    weights = fetch_weights(context, options["model"])
-    return EvalConfig.of(options, data=data, alphabet=alphabet, weights=weights)
+    model = _pinned(context, options, "model")
+    weights = fetch_weights(context, model)
+    return EvalConfig.of(options, model=model, data=data, alphabet=alphabet, weights=weights)
+
+
+def _pinned(context: RunContext, options: Options, name: str) -> str:
+    """Store an option's `runs:/` URI with the whole id: a name may come to mean another run."""
+    text = context.settings[name] = with_whole_id(context.store, options[name])
+    return text
 
 
 def _listed_paths(
@@ -101,17 +109,18 @@ def _labelled_paths(locate: Locate, text: str | None, option: str) -> list[Path]
     return paths
 
 
-def resumed(context: RunContext, run_id: str) -> tuple[Start, dict[str, str]]:
+def resumed(context: RunContext, named: str) -> tuple[Start, dict[str, str]]:
     """Fetch a run's checkpoints. Return them, and the settings that its sequel inherits."""
     store, folder = context.store, context.scratch_folder()
+    run_id = context.settings["resume"] = find_run(store, named)
     try:
         last, best = (
             download(f"runs:/{run_id}/checkpoints/{n}", store, folder) for n in (LAST, BEST)
         )
     except InputError:
         raise InputError(
-            f"The store {store} has no checkpoint of a run {run_id!r}. Give the whole id of a "
-            "train-crnn run that finished at least one epoch."
+            f"The store {store} has no checkpoint of the run {run_id}. Give a run of train-crnn "
+            "that finished at least one epoch."
         ) from None
     training = _training_of(last)
     inherited = {k: v for k, v in training["settings"].items() if k not in _NOT_INHERITED}
@@ -126,7 +135,9 @@ def find_start(context: RunContext, options: Options) -> Start | None:
     if epoch:  # the same command as before, so --weights has done its part
         start = _from_folder(context.locate, options["output_dir"], options["direction"], epoch)
     elif not start:
-        return Start(fetch_weights(context, weights)) if weights else None
+        return (
+            Start(fetch_weights(context, _pinned(context, options, "weights"))) if weights else None
+        )
     if (start.epoch or 0) + (start.best is None) > options["epochs"]:
         raise InputError(f"The checkpoint is of epoch {start.epoch}. Raise --epochs.")
     return cast(Start, start)
