@@ -31,8 +31,7 @@ def test_loss_and_first_update_follow_their_formulas(workers):
         losses = [math.log(np.exp(row).sum()) - row[label] for row, label in rows]
         assert answer.loss == pytest.approx(sum(losses) / 2, rel=1e-12)
         gradient = worker.trainable.read("gradient", ["head.bias"])["head.bias"]
-        worker.trainable.update(keep=True)
-        update = worker.trainable.read("update", ["head.bias"])["head.bias"]
+        update = worker.trainable.update_some(["head.bias"], remember=False)["head.bias"]
         assert update == pytest.approx(-1e-3 * gradient / (abs(gradient) + 1e-8), rel=1e-6)
 
 
@@ -40,7 +39,7 @@ def test_the_wrong_input_shape_is_the_users_mistake(workers):
     for worker in workers:
         build(worker, tiny("clean"))
         with pytest.raises(InputError, match=r"shape \(2, 3, 16, 16\).*Check --input-shape"):
-            worker.trainable.check_input(np.ones((2, 3, 16, 16), np.float32))
+            worker.trainable.check_input(np.ones((2, 3, 16, 16), np.float32), "steady")
 
 
 @pytest.mark.parametrize(

@@ -1,44 +1,33 @@
 """Each planted fault is blamed on exactly its own layers, in PyTorch against OneFlow."""
 
+import re
 from dataclasses import replace
 
 import pytest
+from examining import blamed, examined
 from support import SHAPE, TINY, spec, tiny
 
+from toolkit import api
 from toolkit.backends.pool import Pool
 from toolkit.parity.batches import Batches, Stream
-from toolkit.parity.blame import Locator
 from toolkit.parity.name_map import name_map_of
 from toolkit.parity.pair import build_pair
-from toolkit.parity.procedure import ParityTest
-from toolkit.parity.replay import Boundary, replay, shared_boundaries
+from toolkit.parity.replay import shared_calls
 from toolkit.parity.rules import FLOAT64
+from toolkit.parity.search import Search
 from toolkit.parity.weights import make_start
 from toolkit.parity.zoo import ZOO, ModelSource, resolve_model
+from toolkit.worker.protocols import Scene
 
 
 def blocks(*functions):
     return [ModelSource(function, TINY.with_name("blocks.py")) for function in functions]
 
 
-def prepare(workers, models, shape):
-    batches = Batches(0, 2, shape)
-    pair = build_pair(workers, models, 0, "float64", 1e-3)
-    start = make_start(pair, batches)
-    pair.load(start)
-    return pair, start, batches
-
-
 def locate(workers, models, shape=SHAPE):
-    pair, start, batches = prepare(workers, models, shape)
-    test = ParityTest(pair, batches, 5, FLOAT64)
-    parity = list(test.run(2))[-1]
+    parity = examined(workers, models, shape)
     assert parity.verdict == "mismatch"
-    return Locator(pair, start, batches, parity).locate(test.wrong_updates)
-
-
-def blamed(parity):
-    return [(fault.layer, fault.phase) for fault in parity.faults]
+    return parity
 
 
 @pytest.mark.parametrize(
@@ -66,6 +55,7 @@ def test_one_fault(workers, port, layer, phase, cause, cured):
     assert (blamed(parity), parity.location_error) == ([(layer, phase)], None)
     assert cause in parity.faults[0].cause
     assert parity.faults[0].cured is cured
+    assert re.search(r"blocks.py:\d+$", parity.faults[0].source)
 
 
 def test_three_faults_at_once(workers):
@@ -90,9 +80,11 @@ def test_a_wrong_optimizer_is_no_layers_fault(workers, tmp_path):
     assert blamed(parity) == [(None, "optimizer")]
 
 
-def test_a_crash_in_the_search_keeps_what_was_found(workers, tmp_path):
-    with Pool(tmp_path).running([spec("torch")]) as (candidate,):
-        parity = locate([workers[0], candidate], blocks("clean", "padding_then_abort"))
+def test_a_crash_in_the_search_keeps_what_was_found():
+    models = (f"{model.path}:{model.function}" for model in blocks("clean", "padding_then_abort"))
+    parity = api.compare(
+        *models, candidate="torch", input_shape=SHAPE, steps=1, probes="none"
+    ).parity
     assert blamed(parity) == [("stem.0", "forward")]
     assert "died" in parity.location_error
 
@@ -111,10 +103,17 @@ def test_flowvisions_regnet_lacks_the_padding_of_its_stem(workers):
         ([resolve_model("mobilenet_v3_large")] * 2, (3, 64, 64)),
     ],
 )
-@pytest.mark.parametrize("training", [True, False])
-def test_no_layer_of_a_clean_port_is_off(workers, models, shape, training):
-    pair, start, batches = prepare(workers, models, shape)
-    seen = list(replay(pair, start, batches.inputs(Stream.TRAINING), training))
+@pytest.mark.parametrize("mode", ["steady", "eval"])
+def test_no_layer_of_a_clean_port_is_off(workers, models, shape, mode):
+    batches, pair = Batches(0, 2, shape), build_pair(workers, models, 0, "float64")
+    pair.load(make_start(pair, batches))
+    search = Search(pair, scene := Scene(batches.inputs(Stream.TRAINING), mode), FLOAT64)
+    search.plan(scene)
+    search.look()
+    if mode == "steady":
+        search.backward()
+    seen = search.seen
+    assert search.is_complete
     assert len({observation.layer for observation in seen}) > 10
     assert max(observation.error for observation in seen) < 1e-6
 
@@ -129,10 +128,8 @@ def test_a_fault_in_swin_is_found_through_its_name_map_and_other_layouts(workers
 
 
 def test_layers_called_in_another_order_or_number_count_as_their_callers():
-    def calls(*names):
-        return [
-            Boundary(way, name[0], int(name[1]), 1) for name in names for way in ("enter", "exit")
-        ]
+    def places(*names):
+        return [(way, name[0], int(name[1])) for name in names for way in ("enter", "exit")]
 
-    ours, theirs = calls("a1", "b1", "c1", "r1", "r2"), calls("c1", "a1", "b1", "r1")
-    assert shared_boundaries(ours, theirs) == calls("a1", "b1")
+    ours, theirs = places("a1", "b1", "c1", "r1", "r2"), places("c1", "a1", "b1", "r1")
+    assert shared_calls(ours, theirs) == [("a", 1), ("b", 1)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from examining import blamed, examined
 from in_process import samerun
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
@@ -13,13 +14,11 @@ from support import SHAPE, TINY, Stored, flags, own, strict_json, tiny, with_sto
 
 from toolkit.core.errors import InputError
 from toolkit.parity.batches import Batches
-from toolkit.parity.blame import Locator
 from toolkit.parity.input_files import inputs_of
 from toolkit.parity.name_map import read_name_map
 from toolkit.parity.pair import build_pair
-from toolkit.parity.procedure import ParityTest
 from toolkit.parity.rules import FLOAT32, FLOAT64
-from toolkit.parity.weights import make_start, start_from
+from toolkit.parity.weights import start_from
 from toolkit.parity.zoo import resolve_model
 from toolkit.worker.checkpoints import CheckpointReader
 
@@ -30,13 +29,8 @@ TOKENS = {"mask": _RNG.random((5, 7)) > 0.3, "ids": _RNG.integers(11, size=(5, 7
 
 
 def verdict_and_faults(workers, models, batches, rule=FLOAT64):
-    pair = build_pair(workers, models, 0, rule.dtype, 1e-3)
-    classes = pair.task(batches).classes
-    pair.load(start := make_start(pair, batches))
-    parity = list(ParityTest(pair, batches, classes, rule).run(2))[-1]
-    if parity.verdict == "mismatch":
-        parity = Locator(pair, start, batches, parity).locate(())
-    return parity.verdict, [(fault.layer, fault.phase) for fault in parity.faults]
+    parity = examined(workers, models, batches.sample_shape, rule, inputs=batches.real)
+    return parity.verdict, blamed(parity)
 
 
 @pytest.mark.parametrize(

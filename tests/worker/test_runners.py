@@ -28,9 +28,9 @@ from toolkit.features.ops.worker import OpBench
 def use(worker: Worker, benches: Benches, crnn: Recogniser) -> None:
     worker.runner.time_block(1).total_s
     worker.runner.time_block("1")  # wrong
-    worker.runner.update(keep=True)  # wrong
+    worker.runner.update()  # wrong
     worker.trainable.read("gradients", [])  # wrong
-    begin(worker.trainable.update, kep=True)  # wrong
+    begin(worker.trainable.update_some, [], remembers=True)  # wrong
     together(side.update for side in [worker.trainable])(1.5)  # wrong
     worker.attach(OpBench).defaults()  # wrong
     benches.ask(0, OpBench.time_block, "1")  # wrong
@@ -54,7 +54,7 @@ def test_a_converted_side_matches_is_timed_and_says_what_was_not_tested(tmp_path
     done, result = compared(tmp_path, "mlp", "--candidate=numpy", "--time-budget=0.2", "--check")
     assert (done.returncode, result["mode"], result["parity"]["rule"]) == (0, "infer", "float32")
     assert result["parity"]["largest_error"] < 1e-6 and len(result["parity"]["checks"]) == 3
-    assert "not tested: training, float64 and single layers, because numpy" in done.stderr
+    assert "Untested   training, float64, probes and single layers, because numpy" in done.stderr
     assert list(result["speed"]["phases"]) == ["forward"] and result["speed"]["ratio"] > 0
     assert (result["cost"]["macs"], result["sides"]["candidate"]["params"]) == (32 + 24, 40 + 27)
     store = Stored(tmp_path)
@@ -108,7 +108,7 @@ def test_what_a_runner_has_returned_stays_as_it_was_when_it_trains_on():
     runner.start_training(0.5)
     before = runner.read("state", ["head.bias"])["head.bias"]
     runner.differentiate(Batches(0, 2, SHAPE).training(0, 5))
-    runner.update(keep=False)
+    runner.update()
     after = runner.read("state", ["head.bias"])["head.bias"]
     assert abs(after - before) == pytest.approx([0.5] * 5, rel=1e-3)  # Adam's first step
 

@@ -68,7 +68,7 @@ def match_slots(ours: Sequence[Array], theirs: Sequence[Array], any_size: bool) 
     """
 
     def fits(a: Array, b: Array) -> bool:
-        alike = same_order(a.shape, b.shape) or (any_size and a.size != b.size and a.ndim == b.ndim)
+        alike = same_order(a.shape, b.shape) or (any_size and a.size != b.size)
         return bool(a.size and b.size and alike and _is_float(a) == _is_float(b))
 
     if len(ours) == len(theirs) and all(map(fits, ours, theirs)):
@@ -92,7 +92,9 @@ class _Frame:
     call: LayerCall
     is_whole: bool  # it was given nothing but the reference's tensors
     has_drawn: bool = False
-    cuts: list[tuple[Place, tuple[int, int], list[int]]] = field(default_factory=list)  # of its own code
+    cuts: list[tuple[Place, tuple[int, int], list[int]]] = field(
+        default_factory=list
+    )  # of its own code
     seen: list[Observation] = field(default_factory=list)
 
 
@@ -110,12 +112,14 @@ class Replay:
     harmless: Collection[Slot] = ()  # the candidate keeps these
     only: Collection[Slot] | None = None  # and any others that differ, unless they are among these
     jitter: Callable[[Array], Array] | None = None  # moves what the reference goes on with
+    draws_all: bool = False  # also where one draw agrees, as it may by chance
+    any_size: bool = False  # a layer's input of another size is a fault, and not its caller's code
 
     def run(self) -> "Replay":
         self.seen: list[Observation] = []
         self.spared: list[Slot] = []  # which differed, and were left so
         self.failure: Observation | None = None  # of the candidate
-        self.is_complete, self.values = False, 0
+        self.is_complete, self.has_other_sizes, self.values = False, False, 0
         self.order: dict[Place, int] = {}
         self._frames: list[_Frame] = []
         try:
@@ -159,9 +163,9 @@ class Replay:
         self, place: Place, ours: Stop, theirs: Stop
     ) -> tuple[list[Cut] | None, list[Cut] | None]:
         frame, is_entry = self._frames[-1] if self._frames else None, place[0] == "enter"
-        slots = match_slots(
-            ours.values, theirs.values, bool(frame and frame.is_whole and not is_entry)
-        )
+        any_size = self.any_size or bool(frame and frame.is_whole and not is_entry)
+        slots = match_slots(ours.values, theirs.values, any_size)
+        self.has_other_sizes |= len(slots) < len(ours.values) == len(theirs.values)
         self.values += sum(values.size for values in ours.values)
         if frame:
             frame.has_drawn |= ours.has_drawn or theirs.has_drawn
@@ -214,7 +218,8 @@ class Replay:
 
     def _leave(self) -> None:
         frame = self._frames[-1]
-        if frame.has_drawn and frame.cuts:
+        differs = any(seen.error > self.tolerance for seen in frame.seen)
+        if frame.has_drawn and frame.cuts and (differs or self.draws_all):
             frame.seen = self._by_distribution(frame)
         self.seen += self._frames.pop().seen
 
@@ -235,8 +240,13 @@ class Replay:
                         slot=None,
                     )
                 )
-        self.random.add(frame.call)
-        return [*found, *by_slot.values()]
+        # With equal draws on both sides, the code is as good as deterministic.
+        if found or not all(
+            measure_gap(*both).error() <= self.tolerance for both in zip(ours, theirs, strict=False)
+        ):
+            self.random.add(frame.call)
+            return [*found, *by_slot.values()]
+        return frame.seen
 
     def _of_gradients(self, layer: str, source: str | None, ours: Stop, theirs: Stop) -> None:
         gaps = {}

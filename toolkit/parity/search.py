@@ -10,7 +10,7 @@ from ..backends.proxy import together
 from ..worker.protocols import LayerCall, Place, Scene
 from .batches import Stream, generator
 from .pair import Pair
-from .replay import Observation, Replay, Slot, shared_calls
+from .replay import Observation, Replay, Slot, owner, shared_calls
 from .rules import FLOAT32, Rule
 
 # Two ways to hold one thing, such as a mask, differ grossly. A slighter difference is arithmetic.
@@ -39,6 +39,7 @@ class Search:
             self._tolerances["forward"] = _ACROSS_FRAMEWORKS
         self._harmless: set[Slot] = set()
         self._calls: list[LayerCall] = []
+        self._any_size = False
         self.random: set[LayerCall] = set()
         self.seen: list[Observation] = []
         self.is_complete, self.has_float32, self.values = False, bool(rule.headroom), 0
@@ -47,21 +48,21 @@ class Search:
     def wrong(self) -> list[Observation]:
         return [seen for seen in self.seen if seen.error > self._tolerances[seen.phase]]
 
-    def plan(self, usual: Scene, backward: bool = False) -> bool:
-        """Settle where to stop, and say whether the candidate gets through the scene by itself."""
+    def plan(self, usual: Scene, backward: bool = False) -> None:
+        """Settle where to stop. `usual` is a scene that both sides can run."""
         listing = together(side.list_places for side in self._pair.inspected)
         ours, theirs = listing(self.scene, backward)
-        if not (gets_through := theirs is not None):
+        self._gets_through = theirs is not None
+        if theirs is None:
             ours, theirs = listing(replace(usual, mode=self.scene.mode), backward)
         self._calls = shared_calls(ours or [], theirs or [])
-        return gets_through
 
     def _replay(self, **changes: object) -> Replay:
         tolerance, harmless = self._tolerances["forward"], frozenset(self._harmless)
         replay = Replay(
             self._pair, self.scene, self._calls, tolerance, False, False, self.random, harmless
         )
-        return replace(replay, **changes)  # type: ignore[arg-type]
+        return replace(replay, **{"any_size": self._any_size} | changes)  # type: ignore[arg-type]
 
     def look(self) -> None:
         """Take one forward pass."""
@@ -71,9 +72,18 @@ class Search:
         finally:
             self.seen = replay.seen
 
-    def forward(self, usual: Scene, differs: bool) -> None:
-        """`usual` is a scene that both sides can run. `differs` is so of the scene's outputs."""
-        gets_through = self.plan(usual)
+    def shows_more_than(self, known: Collection[str]) -> bool:
+        """Stop only in and around layers that are known to be wrong, and see if all else agrees."""
+        calls = [call for call in self._calls if not call[0] or owner(call[0], known) in known]
+        replay = self._replay(calls=calls).run()
+        limit = self._tolerances["forward"]
+        return not replay.is_complete or any(
+            s.error > limit and s.layer not in known for s in replay.seen
+        )
+
+    def forward(self, differs: bool, thorough: bool) -> None:
+        """`differs` is so of the scene's outputs. `thorough` is for one that nothing explains yet."""
+        gets_through = self._gets_through
         for _ in range(_MAX_PASSES):
             replay = self._replay(draws=self._is_random, random=set())
             try:
@@ -85,6 +95,11 @@ class Search:
                 break
             # It cannot take a tensor of the reference's, so that one means something else to it.
             self._harmless.add(max(replaced, key=lambda slot: replay.order[slot[0]]))
+        if self._is_random and thorough and replay.is_complete and not self.wrong:
+            replay = self._replay(draws=True, draws_all=True, random=set()).run()
+            self.seen, self.random = replay.seen, replay.random
+        if replay.has_other_sizes and self.wrong:
+            replay = self._with_any_size(replay)
         self.is_complete, self.values = replay.is_complete, replay.values
         if replay.failure and not gets_through and not self.wrong:
             self.seen.append(replay.failure)
@@ -96,6 +111,17 @@ class Search:
         if self.is_complete:
             self._spare_the_harmless(differs, replay.order)
             self._excuse_rounding()
+
+    def _with_any_size(self, first: Replay) -> Replay:
+        """A layer that is passed another size may be wrong for that alone. Pass it the reference's."""
+        before = {seen.layer for seen in self.wrong}
+        second = self._replay(draws=self._is_random, random=set(), any_size=True).run()
+        self.seen = second.seen
+        after = {seen.layer for seen in self.wrong}
+        self._any_size = second.is_complete and len(after) <= len(before) and not before <= after
+        chosen = second if self._any_size else first
+        self.seen, self.random = chosen.seen, chosen.random
+        return chosen
 
     def backward(self) -> None:
         self.plan(self.scene, backward=True)
@@ -109,11 +135,12 @@ class Search:
         """Return those of these layers that are still wrong, now that they have been changed."""
         again = Search(self._pair, self.scene, self._rule, self._is_random)
         again._harmless, again._tolerances = self._harmless, self._tolerances
-        again._calls = self._calls
+        again._calls, again._any_size = self._calls, self._any_size
         replay = again._replay(draws=self._is_random).run()
         again.seen, again.random, again.has_float32 = replay.seen, replay.random, self.has_float32
         again._excuse_rounding()
-        if any(seen.phase == "backward" and seen.layer in layers for seen in self.wrong):
+        forward = {seen.layer for seen in self.wrong if seen.phase == "forward"}
+        if any(s.phase == "backward" and s.layer in set(layers) - forward for s in self.wrong):
             again.backward()
         reached = {seen.layer for seen in again.seen} | {layer for layer, _ in again.random}
         missed = set() if replay.is_complete else set(layers) - reached
@@ -142,15 +169,26 @@ class Search:
             trial = self._replay(only=before.keys() - slots).run()
             start = min(order[place] for place, _ in slots)
             after = [s for s in trial.seen if s.slot and s.error > self._tolerances["forward"]]
-            if trial.is_complete and all(
-                seen.slot in before
-                and seen.slot not in slots
-                and (
-                    order[seen.slot[0]] < start
-                    or abs(seen.error - before[seen.slot]) < 1e-4 * seen.error
+            state = {(s.layer, s.what) for s in self.wrong}
+            spoilt = any(
+                s.phase == "buffers"
+                and s.error > self._tolerances[s.phase]
+                and (s.layer, s.what) not in state
+                for s in trial.seen
+            )
+            if (
+                trial.is_complete
+                and not spoilt
+                and all(
+                    seen.slot in before
+                    and seen.slot not in slots
+                    and (
+                        order[seen.slot[0]] < start
+                        or abs(seen.error - before[seen.slot]) < 1e-4 * seen.error
+                    )
+                    for seen in after
+                    if seen.slot
                 )
-                for seen in after
-                if seen.slot
             ):
                 self._harmless |= set(trial.spared)
                 drawn = [

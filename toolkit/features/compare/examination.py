@@ -13,7 +13,7 @@ from ...parity.rules import FLOAT32, ROUNDING, Rule
 from ...parity.search import Search
 from ...parity.stages.as_built import coarsest, judge_as_built
 from ...parity.stages.constants import Constants, judge_constants
-from ...parity.stages.finding import Finding, Lead
+from ...parity.stages.finding import Finding, Lead, some
 from ...parity.stages.probes import judge_probes, scale_scenes
 from ...parity.stages.settings import judge_settings
 from ...parity.stages.training import judge_training, training_scenes
@@ -176,6 +176,10 @@ class Examination:
         if any(fault.phase == "optimizer" for fault in finding.faults):
             return None
         if random := {layer for search in searches for layer, _ in search.random}:
+            if any(lead.backward for lead in finding.leads):
+                finding.untested.append(
+                    f"the gradients of {some(sorted(name or 'the model itself' for name in random))} while drawing random numbers"
+                )
             return f"the sides draw other random numbers; {len(random)} random layers agree in distribution, and the others exactly"
         if finding.error < _SLIGHT and name != "as_built" and any(s.has_float32 for s in searches):
             return f"error {finding.error:.1e} from float32 inside the model; each layer agrees within its own rounding"
@@ -188,19 +192,24 @@ class Examination:
             rule = replace(
                 rule, layer_tolerances=dict.fromkeys(rule.layer_tolerances, 32 * ROUNDING[narrow])
             )
-        known = {fault.layer for fault in self._faults()}
-        found = []
+        known = {fault.layer for fault in self._of_layers()}
+        skipped = 0
         try:
             for lead in leads:
-                cost = max((search.values for search in self._searches), default=0)
-                if lead.scene.name.startswith("on ") and known - {None} | {
-                    s.layer for x in searches for s in x.wrong
-                }:
-                    if cost * (len(searches) + 1) > _MAX_PROBE_VALUES:
-                        break
-                searches.append(search := Search(lab.pair, lead.scene, rule, lead.is_random))
+                wrong = known | {seen.layer for search in searches for seen in search.wrong}
+                cost = (len(self._searches) + skipped) * max(
+                    (s.values for s in self._searches), default=0
+                )
+                is_probe = lead.scene.name.startswith("on ")
+                if wrong and is_probe and cost > _MAX_PROBE_VALUES:
+                    break
+                (search := Search(lab.pair, lead.scene, rule, lead.is_random)).plan(lab.usual)
+                if wrong and lead.scene.mode == "eval" and not search.shows_more_than(wrong):
+                    skipped += 1
+                    continue
+                searches.append(search)
                 self._searches.append(search)
-                search.forward(lab.usual, lead.differs)
+                search.forward(lead.differs, thorough=lead.differs and not wrong)
                 if lead.backward and search.is_complete:
                     search.backward()
             found = [
@@ -222,21 +231,23 @@ class Examination:
             lab.rewind()
         return searches
 
-    def _faults(self) -> list[Fault]:
-        found = [fault for finding in self._findings.values() for fault in finding.faults]
-        located: dict[str | None, Fault] = {}
-        for fault in (
-            *(f for f in found if f.layer is not None and "declare it" in f.cause),
-            *(f for f in found if f.layer is not None),
-            *self._located,
-        ):
-            located.setdefault(fault.layer, fault)
-        updates = self.test.wrong_updates if self.test else ()
-        whole = [fault for fault in found if fault.layer is None]
-        return [
-            *located.values(),
-            *blame.left_over(self._lab.pair, whole, list(located.values()), updates),
+    def _of_layers(self) -> list[Fault]:
+        """Return one fault for each layer. A hidden dtype explains more than a replay does."""
+        staged = [
+            f for name in _ORDER if name in self._findings for f in self._findings[name].faults
         ]
+        first: dict[str, Fault] = {}
+        for fault in (*staged, *self._located):
+            if fault.layer is not None:
+                first.setdefault(fault.layer, fault)
+        return list(first.values())
+
+    def _faults(self) -> list[Fault]:
+        whole = [
+            f for finding in self._findings.values() for f in finding.faults if f.layer is None
+        ]
+        located, updates = self._of_layers(), self.test.wrong_updates if self.test else ()
+        return [*located, *blame.left_over(self._lab.pair, whole, located, updates)]
 
     def parity(self) -> Parity:
         """Return the worst of the stages so far. It is no match before the last has run."""
@@ -290,6 +301,12 @@ class Examination:
             *self._prepared.untested,
             *(t for f in self._findings.values() for t in f.untested),
         ]
+        if moot := [
+            n for n in _ORDER if (f := self._findings.get(n)) and not f.stage and self._differs
+        ]:
+            found.append(
+                f"the stages {', '.join(moot)}, which only served to find faults, as the sides already differ"
+            )
         if self._config.probes == "none":
             found.append("other batch sizes, shapes and scales, because --probes is none")
         if closed := [

@@ -67,7 +67,7 @@ def compare_live(options: dict[str, Any], names: NameMap | None, inputs: Any) ->
 def _arguments(torch: Any, inputs: Any) -> tuple[Any, RealInputs | None]:
     """Return the arguments as a tuple or a dict, and the tensors in them."""
     if inputs is None or isinstance(inputs, (str, os.PathLike)):
-        return None, inputs and read_inputs([Path(inputs)])
+        return None, None if inputs is None else read_inputs([Path(inputs)])
 
     def converted(value: Any) -> Any:
         return torch.tensor(value) if isinstance(value, np.ndarray) else value

@@ -37,7 +37,7 @@ def name_map_for(
         if name and NameMap(rules).rename(name) != twin:
             rules[name] = twin
     taken = {n for link in links for n in link.ours}, {n for link in links for n in link.theirs}
-    one_sided = (
+    only_ours, only_theirs = (
         tuple(
             n
             for n in layout.shapes
@@ -48,7 +48,7 @@ def name_map_for(
         for layout, used in zip(layouts, taken, strict=True)
     )
     transposed = tuple(name for link in links if link.transposed for name in link.ours)
-    return NameMap(rules, *one_sided, transposed)
+    return NameMap(rules, only_ours, only_theirs, transposed)
 
 
 def shortened(names: NameMap, layouts: Sequence[Layout]) -> NameMap:
@@ -126,7 +126,7 @@ def _weightless(
         tokens.append([index_of.get(layer, layout.kinds[layer]) for layer in run])
     found: dict[str, str] = {}
     for tag, a, a_end, b, b_end in difflib.SequenceMatcher(
-        None, *tokens, autojunk=False
+        None, tokens[0], tokens[1], autojunk=False
     ).get_opcodes():
         if tag == "equal" or a_end - a == b_end - b:
             for at, other in zip(range(a, a_end), range(b, b_end), strict=True):
@@ -153,7 +153,7 @@ def _buffers(
         for link in links
         for a, b in zip(link.ours, link.theirs, strict=False)
     }
-    twins = {}
+    twins: dict[str, str] = {}
     for name, shape in ours.items():
         layer, _, attribute = name.rpartition(".")
         prefix = (holders | layers).get(layer, layer)

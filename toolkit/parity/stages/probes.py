@@ -60,9 +60,15 @@ def _size_scenes(batches: Batches) -> Iterator[list[Scene]]:
     axes = list(range(len(shape)))
     choices = [axes[1:], axes[:-1], axes[:1], axes[1:2]] if len(shape) > 2 else [[a] for a in axes]
     # Each is a factor, and what is then added to the first chosen axis and to each further one.
-    changes: list[list[tuple[float, int, int]]] = [[(1, 1, 3), (1, 1, 1)], [(1, -3, -4), (0.5, 0, 0)]]
+    changes: list[list[tuple[float, int, int]]] = [
+        [(1, 1, 3), (1, 1, 1)],
+        [(1, -3, -4), (0.5, 0, 0)],
+    ]
     if math.prod(shape) <= _SMALL_SAMPLE:
-        changes += [[(16, 0, 1), (4, 0, 1), (2, 0, 1), (2, 0, 0)], [(0, 1, 1)]]
+        changes += [
+            [(16, 0, 1), (4, 0, 1), (4, 0, 0), (3, 0, 1), (2, 0, 1), (2, 0, 0)],
+            [(0, 1, 1)],
+        ]
     limit = max(_SMALL_SAMPLE, 2 * math.prod(shape))
     for alternatives in changes:
         shapes = dict.fromkeys(
@@ -91,7 +97,10 @@ def _is_made_for_one_size(lab: Lab, scene: Scene) -> bool:
     usual = lab.batches.sample_shape
     probed = next(array for array in arrays_of(scene.inputs) if array.ndim).shape[1:]
     shapes = [
-        tuple(size if size == other else max(1, int(factor * size)) for size, other in zip(usual, probed, strict=True))
+        tuple(
+            size if size == other else max(1, int(factor * size))
+            for size, other in zip(usual, probed, strict=True)
+        )
         for factor in (2, 0.5)
     ]
     return probed != usual and all(lab.run(0, _sized(lab.batches, s)).failure for s in shapes)

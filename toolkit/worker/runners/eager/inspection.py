@@ -99,7 +99,9 @@ class Inspecting(Loaded, Inspectable):
             if public and items and all(isinstance(item, _PLAIN) for item in items):
                 # One framework holds as (3, 3) what another holds as 3.
                 values[name] = items[0] if len(set(items)) == 1 else items
-        is_builtin = type(module).__module__.startswith(f"{self.module}.") and type(module) not in base
+        is_builtin = (
+            type(module).__module__.startswith(f"{self.module}.") and type(module) not in base
+        )
         return LayerSettings(type(module).__name__, not list(module.children()), values, is_builtin)
 
     def write_settings(self, layer: str, values: dict[str, Any]) -> None:

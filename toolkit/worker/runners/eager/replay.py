@@ -118,7 +118,7 @@ class Replay:
                 self._drawn = {}
                 self._recount(call.counts)
                 args, kwargs = copy.deepcopy(call.arguments)
-                self._drawn["exit", *call.which] = self._tensors(call.forward(*args, **kwargs))
+                self._drawn[("exit", *call.which)] = self._tensors(call.forward(*args, **kwargs))
                 if all(place in self._drawn for place, *_ in wanted):  # a layer may be dropped
                     draws.append([self._corner(self._drawn[p][at], s) for p, at, s in wanted])
                 if index == 0 and not self._adapter.has_drawn(seed):
@@ -167,7 +167,7 @@ class Replay:
 
     def _call(self, which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
         if self._drawn is not None and which in self._running[-1].inner:
-            self._drawn["enter", *which] = self._tensors(self._copied((args, kwargs)))
+            self._drawn[("enter", *which)] = self._tensors(self._copied((args, kwargs)))
             output, counts = self._running[-1].inner[which]
             self._recount(counts)
             return self._copied(output)
