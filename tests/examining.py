@@ -1,11 +1,29 @@
 """The six stages on workers that a test already has, without the counters and the timing."""
 
+import atexit
+from contextlib import ExitStack
+from functools import partial
+
 from support import SHAPE
 
+from toolkit.backends.pool import Pool
+from toolkit.core.files import scratch
 from toolkit.features.compare.config import CompareConfig
 from toolkit.features.compare.examination import Examination
 from toolkit.features.compare.preparation import Preparation
 from toolkit.parity.rules import FLOAT64
+
+_STARTED = ExitStack()
+atexit.register(_STARTED.close)
+
+
+def _revived(workers):
+    """OneFlow aborts on some probes. Later tests get its successor too."""
+    for index, worker in enumerate(workers):
+        if not worker.alive:
+            pool = Pool(_STARTED.enter_context(scratch()))
+            (workers[index],) = _STARTED.enter_context(pool.running([worker.spec]))
+    return workers
 
 
 def examined(workers, models, shape=SHAPE, rule=FLOAT64, **options):
@@ -18,7 +36,7 @@ def examined(workers, models, shape=SHAPE, rule=FLOAT64, **options):
         **{"model": models[0], "candidate_model": models[1]},
         **usual | options,
     )
-    (prepared := Preparation(config, lambda: workers)).load()
+    (prepared := Preparation(config, partial(_revived, workers))).load()
     lab, constants = prepared.widen(rule, {})
     examination = Examination(prepared, lab, lambda _: None)
     examination.exactly(constants)

@@ -121,7 +121,8 @@ def _model_text(model: Model) -> str:
     if module is None or not name.isidentifier() or getattr(module, name, None) is not model:
         raise InputError(
             f"Each side builds its model in another process, so a {type(model).__name__} from this "
-            "one cannot be used. Give two PyTorch modules, or a function without arguments at the top level of a .py file."
+            "one cannot be used. Give two PyTorch modules, or a function "
+            "without arguments at the top level of a .py file."
         )
     if not (file := getattr(module, "__file__", None)) or not inspect.getsourcefile(module):
         raise InputError(f"{name} is not in a .py file. Move it into one, and import it.")

@@ -116,7 +116,10 @@ def test_a_map_of_keys_also_pairs_their_layers_and_works_backwards():
     pairing = pair_names(ours, theirs, NameMap({"2.w": "3.w"}))
     assert pairing.layers == {"": "", "0": "0", "1": "1", "2": "3"}
     backwards = pair_names(theirs, ours, NameMap({"2.w": "3.w"}, backwards=True))
-    assert backwards.tensors == {"0.w": "0.w", "3.w": "2.w"}
+    assert {link.ours: link.theirs for link in backwards.links} == {
+        ("0.w",): ("0.w",),
+        ("3.w",): ("2.w",),
+    }
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.data())

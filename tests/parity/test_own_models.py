@@ -173,7 +173,7 @@ def test_the_command_with_weights_inputs_a_name_map_and_a_graph(workers, tmp_pat
     assert done.returncode == 0, done.stderr
     result, store = strict_json(done.stdout), Stored(tmp_path)
     assert (result["loss"], result["unpaired"]["candidate"]) == ("squared error", ["one"])
-    assert result["cost"]["macs"] == 7 * (2 * 6 * 6 + 6 * 3)
+    assert result["cost"]["macs"] == 7 * (2 * 6 * 6 + 6 * 3 + 6)  # the last is the masked sum
     assert result["speed"]["ratio"] > 0 and result["sides"]["candidate"]["compile_s"] > 0
     assert "eager Adam" in done.stderr and "only the candidate has" in done.stderr
     start = load_file(store.artifact(store.parents()[0], result["checkpoint"]))

@@ -81,7 +81,7 @@ def explained(
     pair: Pair, found: Sequence[tuple[Fault, Search]], other_weights: Collection[str]
 ) -> list[Fault]:
     """Add the settings that differ, whether the reference's cure the layer, and its line."""
-    both, faults = read_settings(pair), []
+    both, faults = read_settings(pair) if found else {}, []
     for fault, _ in found:
         ours, theirs = both[layer := fault.layer or ""]
         settings = differing(ours, theirs)

@@ -11,29 +11,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..core.arrays import Array
+from .tensors import NOT_FINITE
 
 FALSE_ALARM_RATE = 1e-3  # of a whole comparison
 _ROUNDING = 1e-5  # values closer than this share of their scale are equal
+_MASKED = 1e8
 
 
 def distribution_fault(ours: Array, theirs: Array, rate: float) -> str | None:
     """Say what differs between two stacks of draws. A stack of one is a side that draws nothing."""
-    count = (
-        min(len(side) for side in (ours, theirs) if len(side) > 1)
-        if max(len(ours), len(theirs)) > 1
-        else 1
-    )
-    both = np.stack([np.resize(side.real, (count, *side.shape[1:])) for side in (ours, theirs)])
-    both = both.astype(np.float64)  # (side, draw, *shape)
-    if not (finite := np.isfinite(both)).all():
-        if (finite[0].all(0) != finite[1].all(0)).mean() > 0.5 * (~finite).any(
-            (0, 1)
-        ).mean() and finite[0].all() != finite[1].all():
-            return "NaN or infinity on one side"
-        both = np.where(finite, both, 0)
-    noise = _ROUNDING * max(
-        np.median(np.abs(both)), np.abs(both[np.abs(both) < 9e3]).max(initial=0)
-    )
+    count = min(len(side) for side in (ours, theirs) if len(side) > 1)
+    stacks = [np.resize(side.real, (count, *side.shape[1:])) for side in (ours, theirs)]
+    both = np.stack(stacks).astype(np.float64)  # (side, draw, *shape)
+    finite = np.isfinite(both)
+    if finite[0].all() != finite[1].all():
+        return NOT_FINITE
+    both = np.where(finite & (np.abs(both) < _MASKED), both, 0)
+    noise = _ROUNDING * np.abs(both).max()
     both[1] = np.where(np.abs(both[0] - both[1]) <= noise, both[0], both[1])
     tests = list(_features(both, noise))
     limit = math.sqrt(2 * math.log(2 * 2 * len(tests) / rate))

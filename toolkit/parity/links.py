@@ -1,4 +1,4 @@
-"""Turns the reference's tensors into the candidate's and back: renamed, transposed, joined, split."""
+"""Turns the reference's tensors into the candidate's and back: transposed, joined or split."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

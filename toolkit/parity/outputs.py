@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..core.arrays import Tensors
+from ..core.errors import some
 from .tensors import Gap, measure_gap
 
 Shapes = Mapping[str, Sequence[int]]
@@ -20,14 +21,10 @@ class OutputPairs:
     @property
     def untested(self) -> list[str]:
         return [
-            f"the output{'s' if len(paths) > 1 else ''} {_listed(paths)}, which only the {role} returns"
+            f"what only the {role} returns: {some(paths)}"
             for role, paths in zip(("reference", "candidate"), self.one_sided, strict=True)
             if paths
         ]
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
 
 
 def pair_outputs(ours: Shapes, theirs: Shapes) -> OutputPairs:

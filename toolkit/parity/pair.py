@@ -219,7 +219,7 @@ def load_models(
     workers: Sequence[Worker], models: Sequence[ModelSource], seed: int, dtypes: Sequence[str]
 ) -> list[Layout]:
     loads = zip(workers, models, dtypes, strict=True)
-    return collect(begin(worker.runner.load, m.spec, seed, dtype) for worker, m, dtype in loads)
+    return collect(begin(worker.trainable.load, m.spec, seed, dtype) for worker, m, dtype in loads)
 
 
 def pair_up(
@@ -228,7 +228,7 @@ def pair_up(
     pairing: Pairing,
     learning_rate: float = LEARNING_RATE,
 ) -> Pair:
-    """Have loaded models work as a pair, in which the candidate's layers go by the reference's names."""
+    """Make loaded models a pair, in which all layers go by the reference's names."""
     (reference, candidate), (ours, theirs) = [worker.trainable for worker in workers], layouts
     together((reference.start_training, candidate.start_training))(learning_rate)
     if workers[1].can(Inspectable):
@@ -236,17 +236,9 @@ def pair_up(
     # A parameter on one side and a buffer on the other shows as a gradient that only one has.
     their_own = set(theirs.parameters)
     trained = {n for link in pairing.links if their_own & {*link.theirs} for n in link.ours}
-    trained = {
-        *ours.parameters,
-        *(
-            trained
-            - {
-                n
-                for n in ours.tied
-                if ours.tied[n] in trained and len(their_own) == len(ours.parameters)
-            }
-        ),
-    }
+    if len(their_own) == len(ours.parameters):  # both tie alike, so one name of each will do
+        trained -= ours.tied.keys()
+    trained |= set(ours.parameters)
     parameters = [name for name in ours.shapes if name in trained]
     return Pair(reference, ours, parameters, candidate, theirs, workers, pairing)
 

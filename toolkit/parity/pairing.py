@@ -72,17 +72,13 @@ def _joined(wanted: Sequence[str], names: NameMap, ours: Shapes, theirs: Shapes)
     for (is_ours, whole_name, heads), found in pieces.items():
         parts = tuple(name for _, name in sorted(found))
         sides = ((whole_name,), parts) if is_ours else (parts, (whole_name,))
-        link = Link(*sides, False, heads)
+        link = Link(sides[0], sides[1], False, heads)
         if len(ours[link.ours[0]]) == 2 and covers(names.transposed, link.ours[0]):
             link = replace(link, transposed=True)
         if not set(link.theirs) <= set(theirs) or joining_axis(link, ours, theirs) is None:
-            shown = (
-                [f"{n} {list(ours[n])}" for n in link.ours],
-                [f"{n} {theirs.get(n, 'is absent')}" for n in link.theirs],
-            )
-            raise PairingError(
-                f"The name map pairs {' and '.join(shown[0])} with {' and '.join(shown[1])}, which does not fit."
-            )
+            mine = " and ".join(f"{name} {list(ours[name])}" for name in link.ours)
+            twins = " and ".join(f"{name} {theirs.get(name, '(absent)')}" for name in link.theirs)
+            raise PairingError(f"The name map pairs {mine} with {twins}, which does not fit.")
         links.append(link)
     return links
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..backends.proxy import begin, collect, together
 from ..core.arrays import Array
@@ -16,6 +17,7 @@ from .pair import Pair
 from .tensors import Gap, gradient_gap, group_errors, measure_gap
 
 ROOT = ""  # the dotted name of the model itself
+_AGREES = 1e-2  # enough to tell one tensor from another, in any dtype
 _MAX_SCENES = 20  # that share the false-alarm rate
 
 Slot = tuple[Place, int]  # one of the candidate's tensors at a stop
@@ -61,25 +63,29 @@ def _gap(ours: Array, theirs: Array) -> Gap:
     return measure_gap(ours, theirs.reshape(ours.shape) if ours.size == theirs.size else theirs)
 
 
+def _fit(ours: Array, theirs: Array, any_size: bool = False) -> bool:
+    """Equal sizes in unrelated shapes mean another layout."""
+    alike = same_order(ours.shape, theirs.shape) or (any_size and ours.size != theirs.size)
+    return bool(ours.size and theirs.size and alike and _is_float(ours) == _is_float(theirs))
+
+
 def match_slots(ours: Sequence[Array], theirs: Sequence[Array], any_size: bool) -> dict[int, int]:
     """Return, for each tensor of the candidate's at a stop, the reference's that means the same.
 
-    Equal sizes in unrelated shapes mean another layout. With `any_size`, another size is a fault.
+    With `any_size`, a tensor of another size in the same place does, and is a fault.
     """
-
-    def fits(a: Array, b: Array) -> bool:
-        alike = same_order(a.shape, b.shape) or (any_size and a.size != b.size)
-        return bool(a.size and b.size and alike and _is_float(a) == _is_float(b))
-
-    if len(ours) == len(theirs) and all(map(fits, ours, theirs)):
+    if len(ours) == len(theirs) and all(map(partial(_fit, any_size=any_size), ours, theirs)):
         return {slot: slot for slot in range(len(ours))}
-    any_size, found = False, dict[int, int]()
+    return _by_value(ours, theirs)
+
+
+def _by_value(ours: Sequence[Array], theirs: Sequence[Array]) -> dict[int, int]:
+    """Pair those that agree, and then any others that fit."""
     pairs = [
-        (b, a) for b in range(len(theirs)) for a in range(len(ours)) if fits(ours[a], theirs[b])
+        (b, a) for b in range(len(theirs)) for a in range(len(ours)) if _fit(ours[a], theirs[b])
     ]
-    for b, a in sorted(
-        pairs, key=lambda pair: not _gap(ours[pair[1]], theirs[pair[0]]).error() < 1e-4
-    ):
+    found: dict[int, int] = {}
+    for b, a in sorted(pairs, key=lambda p: not _gap(ours[p[1]], theirs[p[0]]).error() < _AGREES):
         if b not in found and a not in found.values():
             found[b] = a
     return dict(sorted(found.items()))
@@ -164,7 +170,8 @@ class Replay:
     ) -> tuple[list[Cut] | None, list[Cut] | None]:
         frame, is_entry = self._frames[-1] if self._frames else None, place[0] == "enter"
         any_size = self.any_size or bool(frame and frame.is_whole and not is_entry)
-        slots = match_slots(ours.values, theirs.values, any_size)
+        slots = {} if frame else _by_value(ours.values, theirs.values)  # inputs go by any names
+        slots = slots or match_slots(ours.values, theirs.values, any_size)
         self.has_other_sizes |= len(slots) < len(ours.values) == len(theirs.values)
         self.values += sum(values.size for values in ours.values)
         if frame:
@@ -227,6 +234,8 @@ class Replay:
         wanted = [[(at, slots[side], shape) for at, slots, shape in frame.cuts] for side in (0, 1)]
         sides = zip(self.pair.inspected, wanted, strict=True)
         ours, theirs = collect(begin(side.draw, own, len(self.seen)) for side, own in sides)
+        if not (ours and theirs) or len(ours[0]) == len(theirs[0]) == 1:
+            return frame.seen
         rate = FALSE_ALARM_RATE / _MAX_SCENES / len(self.calls) / len(frame.cuts)
         by_slot, found = {seen.slot: seen for seen in frame.seen}, []
         for (place, (_, index), _), first, second in zip(frame.cuts, ours, theirs, strict=False):

@@ -1,5 +1,6 @@
 """How close is close enough, in each dtype. A rule is a value that the procedure is given."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -59,3 +60,17 @@ FLOAT32 = Rule(
 )
 ROUNDING = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 RULES = {rule.dtype: rule for rule in (FLOAT64, FLOAT32)}
+
+
+def coarsest(dtypes: Iterable[str]) -> str:
+    return max(dtypes, key=ROUNDING.__getitem__)
+
+
+def is_narrow(dtype: str) -> bool:
+    return ROUNDING[dtype] > ROUNDING["float32"]
+
+
+def rule_as_built(dtype: str) -> Rule:
+    """Below float32, only a layer that is off by many roundings stands out."""
+    tolerances = dict.fromkeys(FLOAT32.layer_tolerances, 32 * ROUNDING[dtype])
+    return replace(FLOAT32, layer_tolerances=tolerances) if is_narrow(dtype) else FLOAT32

@@ -1,10 +1,12 @@
 """Replays one scene until it is clear which differences between layers matter."""
 
+import copy
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..backends.proxy import together
 from ..worker.protocols import LayerCall, Place, Scene
@@ -46,7 +48,7 @@ class Search:
 
     @property
     def wrong(self) -> list[Observation]:
-        return [seen for seen in self.seen if seen.error > self._tolerances[seen.phase]]
+        return self._over(self.seen)
 
     def plan(self, usual: Scene, backward: bool = False) -> None:
         """Settle where to stop. `usual` is a scene that both sides can run."""
@@ -57,54 +59,46 @@ class Search:
             ours, theirs = listing(replace(usual, mode=self.scene.mode), backward)
         self._calls = shared_calls(ours or [], theirs or [])
 
-    def _replay(self, **changes: object) -> Replay:
-        tolerance, harmless = self._tolerances["forward"], frozenset(self._harmless)
-        replay = Replay(
-            self._pair, self.scene, self._calls, tolerance, False, False, self.random, harmless
-        )
-        return replace(replay, **{"any_size": self._any_size} | changes)  # type: ignore[arg-type]
+    def _replay(self, **changes: Any) -> Replay:
+        usual = Replay(self._pair, self.scene, self._calls, self._tolerances["forward"])
+        known = {"random": self.random, "harmless": {*self._harmless}, "any_size": self._any_size}
+        given: dict[str, Any] = known | changes
+        return replace(usual, **given)
 
-    def look(self) -> None:
-        """Take one forward pass."""
-        replay = self._replay()
+    def _over(self, seen: Iterable[Observation]) -> list[Observation]:
+        return [one for one in seen if one.error > self._tolerances[one.phase]]
+
+    def look(self, **changes: Any) -> Replay:
+        """Take a pass whose observations replace those so far, even if a worker dies in it."""
+        replay = self._replay(**{"draws": self._is_random, "random": set()} | changes)
         try:
             self.is_complete = replay.run().is_complete
         finally:
-            self.seen = replay.seen
+            self.seen, self.random, self.values = replay.seen, replay.random, replay.values
+        return replay
 
     def shows_more_than(self, known: Collection[str]) -> bool:
         """Stop only in and around layers that are known to be wrong, and see if all else agrees."""
         calls = [call for call in self._calls if not call[0] or owner(call[0], known) in known]
         replay = self._replay(calls=calls).run()
-        limit = self._tolerances["forward"]
-        return not replay.is_complete or any(
-            s.error > limit and s.layer not in known for s in replay.seen
-        )
+        return not replay.is_complete or any(s.layer not in known for s in self._over(replay.seen))
 
     def forward(self, differs: bool, thorough: bool) -> None:
-        """`differs` is so of the scene's outputs. `thorough` is for one that nothing explains yet."""
-        gets_through = self._gets_through
+        """`differs` is so of the scene's outputs, and `thorough` if nothing explains that yet."""
         for _ in range(_MAX_PASSES):
-            replay = self._replay(draws=self._is_random, random=set())
-            try:
-                replay.run()
-            finally:
-                self.seen, self.random = replay.seen, replay.random
+            replay = self.look()
             replaced = [seen.slot for seen in self.wrong if seen.slot]
-            if not (replay.failure and gets_through and replaced):
+            if not (replay.failure and self._gets_through and replaced):
                 break
             # It cannot take a tensor of the reference's, so that one means something else to it.
             self._harmless.add(max(replaced, key=lambda slot: replay.order[slot[0]]))
-        if self._is_random and thorough and replay.is_complete and not self.wrong:
-            replay = self._replay(draws=True, draws_all=True, random=set()).run()
-            self.seen, self.random = replay.seen, replay.random
+        if self._is_random and thorough and self.is_complete and not self.wrong:
+            replay = self.look(draws_all=True)
         if replay.has_other_sizes and self.wrong:
             replay = self._with_any_size(replay)
-        self.is_complete, self.values = replay.is_complete, replay.values
-        if replay.failure and not gets_through and not self.wrong:
+        if replay.failure and not self._gets_through and not self.wrong:
             self.seen.append(replay.failure)
-        right = (seen.error for seen in self.seen if seen.error <= self._tolerances[seen.phase])
-        if any(error > _FLOAT32_INSIDE for error in right):
+        if any(_FLOAT32_INSIDE < s.error <= self._tolerances[s.phase] for s in self.seen):
             self.has_float32 = True
             for phase, tolerance in _WITH_FLOAT32.items():
                 self._tolerances[phase] = max(tolerance, self._tolerances[phase])
@@ -113,14 +107,13 @@ class Search:
             self._excuse_rounding()
 
     def _with_any_size(self, first: Replay) -> Replay:
-        """A layer that is passed another size may be wrong for that alone. Pass it the reference's."""
+        """A layer that is passed another size may be wrong for that alone. Try the reference's."""
         before = {seen.layer for seen in self.wrong}
-        second = self._replay(draws=self._is_random, random=set(), any_size=True).run()
-        self.seen = second.seen
+        second = self.look(any_size=True)
         after = {seen.layer for seen in self.wrong}
         self._any_size = second.is_complete and len(after) <= len(before) and not before <= after
         chosen = second if self._any_size else first
-        self.seen, self.random = chosen.seen, chosen.random
+        self.seen, self.random, self.is_complete = chosen.seen, chosen.random, chosen.is_complete
         return chosen
 
     def backward(self) -> None:
@@ -133,21 +126,16 @@ class Search:
 
     def again(self, layers: Collection[str]) -> set[str]:
         """Return those of these layers that are still wrong, now that they have been changed."""
-        again = Search(self._pair, self.scene, self._rule, self._is_random)
-        again._harmless, again._tolerances = self._harmless, self._tolerances
-        again._calls, again._any_size = self._calls, self._any_size
-        replay = again._replay(draws=self._is_random).run()
-        again.seen, again.random, again.has_float32 = replay.seen, replay.random, self.has_float32
+        again = copy.copy(self)
+        replay = again.look()
         again._excuse_rounding()
         forward = {seen.layer for seen in self.wrong if seen.phase == "forward"}
         if any(s.phase == "backward" and s.layer in set(layers) - forward for s in self.wrong):
             again.backward()
-        reached = {seen.layer for seen in again.seen} | {layer for layer, _ in again.random}
-        missed = set() if replay.is_complete else set(layers) - reached
-        failed = {replay.failure.layer} if replay.failure else set()
-        return ({seen.layer for seen in again.wrong} | missed | failed) & {
-            s.layer for s in self.wrong
-        }
+        still = {seen.layer for seen in again.wrong}
+        if not replay.is_complete:
+            still |= set(layers) - {seen.layer for seen in again.seen}
+        return still & {seen.layer for seen in self.wrong}
 
     def _spare_the_harmless(self, differs: bool, order: dict[Place, int]) -> None:
         """Let the candidate keep a tensor that differs. If nothing comes of it, it is no fault."""
@@ -159,42 +147,32 @@ class Search:
         everything = [slot for group in groups.values() for slot in group]
         singles = [[slot] for group in groups.values() for slot in group if len(group) > 1]
         trials = [*([] if differs else [everything]), *groups.values(), *singles]
-        budget = min(_MAX_PASSES, max(2, _MAX_VALUES // max(self.values, 1)))
-        for slots in trials[:budget]:
-            before = {seen.slot: seen.error for seen in self.wrong if seen.slot}
-            if (differs and len({s.layer for s in self.wrong}) < 2) or not before.keys() & set(
-                slots
-            ):
+        for slots in trials[: min(_MAX_PASSES, max(2, _MAX_VALUES // max(self.values, 1)))]:
+            others = {seen.slot for seen in self.wrong if seen.slot}
+            is_the_only_cause = differs and len({seen.layer for seen in self.wrong}) < 2
+            if is_the_only_cause or others.isdisjoint(slots):
                 continue
-            trial = self._replay(only=before.keys() - slots).run()
+            trial = self._replay(only=others.difference(slots)).run()
             start = min(order[place] for place, _ in slots)
-            after = [s for s in trial.seen if s.slot and s.error > self._tolerances["forward"]]
-            state = {(s.layer, s.what) for s in self.wrong}
-            spoilt = any(
-                s.phase == "buffers"
-                and s.error > self._tolerances[s.phase]
-                and (s.layer, s.what) not in state
-                for s in trial.seen
-            )
-            if (
-                trial.is_complete
-                and not spoilt
-                and all(
-                    seen.slot in before
-                    and seen.slot not in slots
-                    and (
-                        order[seen.slot[0]] < start
-                        or abs(seen.error - before[seen.slot]) < 1e-4 * seen.error
-                    )
-                    for seen in after
-                    if seen.slot
-                )
-            ):
+            left = self._over(trial.seen)
+            if trial.is_complete and all(self._is_as_before(s, slots, order, start) for s in left):
                 self._harmless |= set(trial.spared)
-                drawn = [
-                    seen for seen in self.seen if seen.slot is None and seen.phase == "forward"
-                ]
+                drawn = [s for s in self.seen if s.slot is None and s.phase == "forward"]
                 self.seen = [*trial.seen, *drawn]
+
+    def _is_as_before(
+        self, seen: Observation, spared: list[Slot], order: dict[Place, int], start: int
+    ) -> bool:
+        """Say whether a difference owes nothing to the spared tensors, which begin at `start`."""
+        before = [
+            s.error
+            for s in self.wrong
+            if (s.layer, s.what, s.slot) == (seen.layer, seen.what, seen.slot)
+        ]
+        if not before or seen.slot in spared:
+            return False
+        is_earlier = seen.slot is None or order[seen.slot[0]] < start
+        return is_earlier or abs(seen.error - before[0]) < 1e-4 * seen.error
 
     def _excuse_rounding(self) -> None:
         """Move the reference's inputs by some roundings. A layer that moves further is in order."""

@@ -10,10 +10,9 @@ import psutil
 
 from ..backends.proxy import Worker, begin, collect, together
 from ..core.arrays import Tensors
-from ..core.errors import SamerunError
+from ..core.errors import SamerunError, some
 from ..worker.protocols import Layout
 from .pair import LARGE_MODEL, Pair, count_parameters
-from .stages.finding import some
 
 Moments = dict[str, tuple[float, float]]
 
@@ -66,14 +65,13 @@ def initialisation_caveats(pair: Pair, moments: Sequence[Moments]) -> list[str]:
     other = []
     for name, ((mean, spread), (their_mean, their_spread)) in _twins(pair, moments).items():
         least, most = sorted((spread, their_spread))
-        if math.prod(pair.shapes[name]) >= _MIN_VALUES or not most:
-            if most > _OTHER_SPREAD * least or abs(mean - their_mean) > 2 * most + 1e-3 * abs(mean):
-                other.append(
-                    (
-                        name,
-                        f"{mean:.2g} ± {spread:.2g} against {their_mean:.2g} ± {their_spread:.2g}",
-                    )
-                )
+        is_other = most > _OTHER_SPREAD * least or abs(mean - their_mean) > 2 * most + 1e-3 * abs(
+            mean
+        )
+        if is_other and (math.prod(pair.shapes[name]) >= _MIN_VALUES or not most):
+            other.append(
+                (name, f"{mean:.2g} ± {spread:.2g} against {their_mean:.2g} ± {their_spread:.2g}")
+            )
     if not other:
         return []
     return [
@@ -96,7 +94,7 @@ def check_memory(layouts: Sequence[Layout], trains: bool) -> None:
             else "Compare a part of the model, or one with fewer layers."
         )
         raise SamerunError(
-            f"Comparing {count:,} parameters in float64 needs at least {needed / GB:.1f} GB of memory, "
+            f"{count:,} parameters in float64 need at least {needed / GB:.1f} GB of memory, "
             f"and {free / GB:.1f} GB are free. {remedy}"
         )
 

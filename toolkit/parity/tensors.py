@@ -20,6 +20,7 @@ _ZERO = 2e-6
 # Additive masks start here. The values beside them are compared apart, at a scale of at least 1.
 _MASK = 9e3
 _PIECE_VALUES = 1 << 22
+NOT_FINITE = "NaN or infinity on one side"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
         reference_finite = bool(finite.any() and not np.isnan(ours).any())  # -inf is a mask
         odd = ~(finite & np.isfinite(theirs))
         if not np.array_equal(ours[odd], theirs[odd], equal_nan=True):
-            return Gap(defect="NaN or infinity on one side", reference_finite=reference_finite)
+            return Gap(defect=NOT_FINITE, reference_finite=reference_finite)
         ours, theirs = np.where(odd, 0, ours), np.where(odd, 0, theirs)
     if not ours.size:
         return _NO_GAP
@@ -160,9 +161,7 @@ def group_errors(gaps: Mapping[str, Gap], has_zeros: bool = False) -> dict[str, 
     # The upper median: of a weight and the bias that BatchNorm cancels, it picks the weight.
     median = sorted(scales)[len(scales) // 2] if scales else 0
     errors = {name: gap.error(max(FLOOR * median, ABSOLUTE_FLOOR)) for name, gap in gaps.items()}
-    zeros = [n for n, gap in gaps.items() if gap.reference_rms + gap.rms < _ZERO * median]
-    return errors | {
-        name: min(errors[name], gaps[name].error(median) / 10)
-        for name in zeros
-        if has_zeros and errors[name] > _ZERO / 10
-    }
+    for name, gap in gaps.items() if has_zeros else ():
+        if gap.reference_rms + gap.rms < _ZERO * median:
+            errors[name] = min(errors[name], _ZERO / 10)
+    return errors

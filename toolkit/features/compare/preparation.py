@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ...backends.proxy import Worker, together
 from ...backends.registry import ROLES
 from ...core.arrays import Tensors
-from ...core.errors import InputError, PairingError
+from ...core.errors import InputError, PairingError, some
 from ...parity.batches import Stream
 from ...parity.guess.trials import infer_names
 from ...parity.lab import Lab, Setup
@@ -16,11 +16,9 @@ from ...parity.name_map import NameMap
 from ...parity.pair import Pair, Reference, Task, agree_on_task, load_models, pair_up
 from ...parity.pairing import Pairing, key_differences, pair_layers, pair_names
 from ...parity.replay import Observation
-from ...parity.rules import ROUNDING, Rule
+from ...parity.rules import Rule, coarsest, is_narrow
 from ...parity.search import Search
-from ...parity.stages.as_built import coarsest
 from ...parity.stages.constants import Constants, sort_buffers
-from ...parity.stages.finding import some
 from ...parity.survey import (
     Survey,
     buffer_names,
@@ -89,7 +87,7 @@ class Preparation:
     def widen(self, rule: Rule, weights: Tensors) -> tuple[Lab, Constants]:
         """Return a pair in the rule's dtype, which holds its start."""
         config, narrow = self.config, coarsest([layout.dtype for layout in self.layouts])
-        self._rule, self._via = rule, narrow if ROUNDING[narrow] > ROUNDING["float32"] else None
+        self._rule, self._via = rule, narrow if is_narrow(narrow) else None
         together(worker.trainable.cast for worker in self._workers)(rule.dtype, self._via)
         built = survey(self._workers, self.layouts)
         reference = Reference(
@@ -181,7 +179,7 @@ class Preparation:
             random
         ):
             return [
-                f"the weights that the candidate had loaded differ and {replaced}. --weights own tests them too"
+                f"the weights that the candidate had loaded {replaced}. --weights own tests them"
             ]
         return initialisation_caveats(pair, built.moments)
 

@@ -51,7 +51,7 @@ def _fitting(
 def alignments(
     ours: list[Unit], theirs: list[Unit], layouts: Sequence[Layout]
 ) -> Iterator[list[Match]]:
-    """Yield the likeliest matches, and then those that order alone gives. Some units may be left."""
+    """Yield the likeliest matches, and then those of order alone. Some tensors may be left."""
     for by_name in (True, False):
         rest, found = [ours, theirs], list[Match]()
         for step in (_by_name, _by_order, _by_shape)[0 if by_name else 1 :]:
@@ -60,7 +60,9 @@ def alignments(
             rest = [
                 [u for u in side if u not in used] for side, used in zip(rest, taken, strict=True)
             ]
-        yield sorted(found, key=lambda match: ours.index(match.ours[0]))
+        found.sort(key=lambda match: ours.index(match.ours[0]))
+        singly = [[Unit(u.holder, (name,)) for u in side for name in u.tensors] for side in rest]
+        yield found + _by_shape(singly[0], singly[1], layouts)
 
 
 def _by_name(ours: list[Unit], theirs: list[Unit], layouts: Sequence[Layout]) -> list[Match]:
@@ -95,11 +97,13 @@ def _by_order(ours: list[Unit], theirs: list[Unit], layouts: Sequence[Layout]) -
         for b in range(len(theirs), -1, -1):
             options = [best[at] for at in ((a + 1, b), (a, b + 1)) if at in best]
             for m, n in _SIZES:
-                if (a + m, b + n) in best and sum(sizes[0][a : a + m]) == sum(sizes[1][b : b + n]):
-                    if match := _fitting(ours[a : a + m], theirs[b : b + n], layouts):
-                        score, rest = best[a + m, b + n]
-                        gain = m + n - 0.01 * match.transposed - 0.1 * (m + n > 2)
-                        options.insert(0, (score + gain, (match, *rest)))
+                is_even = (a + m, b + n) in best and sum(sizes[0][a : a + m]) == sum(
+                    sizes[1][b : b + n]
+                )
+                if is_even and (match := _fitting(ours[a : a + m], theirs[b : b + n], layouts)):
+                    score, rest = best[a + m, b + n]
+                    gain = m + n - 0.01 * match.transposed - 0.1 * (m + n > 2)
+                    options.insert(0, (score + gain, (match, *rest)))
             best[a, b] = max(options, key=lambda option: option[0], default=(0, ()))
     return list(best[0, 0][1])
 

@@ -161,9 +161,8 @@ def _buffers(
         beside = [n for n in fitting if n.rpartition(".")[0] == prefix and n not in ours]
         if (twin := f"{prefix}.{attribute}".lstrip(".")) in fitting:
             twins[name] = twin
-        elif name not in layouts[0].tied and (
-            found := [n for n in beside or fitting if n not in ours and n not in layouts[1].tied]
-        ):
-            if beside or len(found) == 1:
+        elif name not in layouts[0].tied:
+            found = [n for n in beside or fitting if n not in ours and n not in layouts[1].tied]
+            if found and (beside or len(found) == 1):
                 twins[name] = found[0]
     return [Link((name,), (twin,)) for name, twin in twins.items()]

@@ -39,8 +39,16 @@ def infer_names(
     units = [units_of(layout, side) for layout, side in zip(layouts, places, strict=True)]
     options: list[list[Match]] = []
     for matches in alignments(units[0], units[1], layouts):
-        counts = sum(len(m.ours) for m in matches), sum(len(m.theirs) for m in matches)
-        if counts == tuple(map(len, units)) and matches not in options:
+        paired = [
+            name
+            for match in matches
+            for link in match.links(layouts)
+            for name in (*link.ours, *link.theirs)
+        ]
+        if (
+            len(paired) == sum(len(unit.tensors) for side in units for unit in side)
+            and matches not in options
+        ):
             options.append(matches)
     if not options:
         matches = next(alignments(units[0], units[1], layouts))

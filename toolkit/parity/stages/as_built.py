@@ -1,25 +1,19 @@
 """Each side in its own dtype, with its own autocast."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ...backends.proxy import together
 from ...worker.protocols import Ran
 from ..lab import Lab, Seen, seen_of
-from ..rules import FLOAT32, ROUNDING
-from ..tensors import group_errors
-from ..verdict import WIDEST_TOLERANCE, Fault, Stage, Verdict, amount_text
+from ..rules import FLOAT32, ROUNDING, coarsest, is_narrow
+from ..tensors import NOT_FINITE, group_errors
+from ..verdict import WIDEST_TOLERANCE, Fault, Stage, amount_text
 from .finding import Finding, Lead
 from .probes import scale_scenes
 
 # Sound kernels that sum in another order differ by several times one side's own rounding error.
 _HEADROOM = {"float64": 30, "float32": 30, "float16": 8, "bfloat16": 4}
-_NAN = "NaN or infinity on one side"
-
-
-def coarsest(dtypes: Sequence[str]) -> str:
-    return max(dtypes, key=lambda dtype: ROUNDING.get(dtype, 0))
 
 
 def _float_error(seen: Seen) -> float:
@@ -30,51 +24,47 @@ def _float_error(seen: Seen) -> float:
     )
 
 
-def judge_as_built(
-    lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway: bool
-) -> tuple[Finding, float]:
-    """`exact` is the reference's float64 output, if it has one. Also return the tolerance."""
+def judge_as_built(lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway: bool) -> Finding:
+    """`exact` is the reference's float64 output, if it has one."""
     dtypes = lab.pair.layout.dtype, lab.pair.candidate_layout.dtype
     dtype, scene = coarsest(dtypes), replace(lab.usual, name="as built")
     if not (seen := lab.watch(scene)):
         reason = f"in {dtypes[0]} the reference itself fails, or gives NaN"
-        return Finding(Stage("as_built", "inconclusive", reason)), 0.0
-    error, finding = _float_error(seen), Finding(untested=seen.untested)
+        return Finding(Stage("as_built", "inconclusive", reason))
     noise = _float_error(seen_of(exact, seen.ours)) if exact and dtypes[0] != "float64" else 0
-    if not noise or seen.is_random:
+    if not noise or seen.is_random:  # a dtype has random numbers of its own
         noise = lab.response(scene, seen.ours) * ROUNDING[dtypes[0]] / ROUNDING["float32"]
     rounding = max(noise * ROUNDING[dtype] / ROUNDING[dtypes[0]], 2 * ROUNDING[dtype])
-    tolerance = max(_HEADROOM[dtype] * rounding, FLOAT32.tolerance)
-    finding.error = error
+    error, tolerance = _float_error(seen), max(_HEADROOM[dtype] * rounding, FLOAT32.tolerance)
+    finding = Finding(untested=seen.untested, error=error, tolerance=tolerance)
+    finding.is_excusable = seen.is_random
+    where = f"in {' against '.join(dict.fromkeys(dtypes))}"
     amount = amount_text(error, seen.defect if math.isinf(error) else None)
-    in_dtypes = dtypes[0] if len(set(dtypes)) == 1 else " against ".join(dtypes)
-    verdict: Verdict = "match"
-    reason = f"error {error:.1e} in {in_dtypes}, tolerance {tolerance:.0e}"
-    if error > max(4 * rounding, 1e-6) and (hidden := _hidden(lab, dtypes[1], error, amount)):
-        finding.faults, verdict, reason = hidden, "mismatch", hidden[0].cause
-    elif error > tolerance:
-        verdict, reason = "mismatch", f"the output differs in {in_dtypes}: {amount}"
-        finding.faults.append(Fault(None, "forward", reason, 0, error))
-        finding.leads.append(Lead(scene, is_random=seen.is_random))
-    elif error > WIDEST_TOLERANCE:
-        verdict, reason = "inconclusive", f"{reason}: rounding alone is that large in this model"
-    elif has_probes and ROUNDING[dtype] <= ROUNDING["float32"] and not differs_anyway:
-        for probe in scale_scenes(lab.batches)[::2]:  # for overflow and for 0 / 0
-            if (found := lab.watch(probe)) and found.defect == _NAN:
-                verdict, reason = (
-                    "mismatch",
-                    f"the output differs in {in_dtypes} {probe.name}: {_NAN}",
-                )
-                finding.faults.append(Fault(None, "forward", reason, 0, found.error))
+    if error > max(4 * rounding, 1e-6) and not is_narrow(dtypes[1]):
+        finding.faults = _hidden(lab, dtypes[1], error, amount)
+    if error > tolerance and not finding.faults:
+        finding.faults = [Fault(None, "forward", f"the output differs {where}: {amount}", 0, error)]
+        finding.leads = [Lead(scene, is_random=seen.is_random)]
+    if has_probes and not (finding.faults or is_narrow(dtype) or differs_anyway):
+        for probe in scale_scenes(lab.batches)[::2]:  # for overflow, and for 0 / 0
+            if (found := lab.watch(probe)) and found.defect == NOT_FINITE:
+                cause = f"the output differs {where} {probe.name}: {NOT_FINITE}"
+                finding.faults.append(Fault(None, "forward", cause, 0, found.error))
                 finding.leads.append(Lead(replace(probe, name=f"as built, {probe.name}")))
-    finding.stage = Stage("as_built", verdict, reason)
-    return finding, tolerance
+    reason = f"error {error:.1e} {where}, tolerance {tolerance:.0e}"
+    if finding.faults:
+        finding.stage = Stage("as_built", "mismatch", finding.faults[0].cause)
+    elif error > WIDEST_TOLERANCE:
+        finding.stage = Stage("as_built", "inconclusive", f"{reason}, which would hide a fault")
+    else:
+        finding.stage = Stage("as_built", "match", reason)
+    if differs_anyway:  # then it shows nothing new, but for a hidden dtype
+        finding.leads, finding.faults = [], [f for f in finding.faults if f.layer is not None]
+    return finding
 
 
 def _hidden(lab: Lab, dtype: str, error: float, amount: str) -> list[Fault]:
-    """Return the layers of a float32 candidate that go below float32, where the reference's do not."""
-    if ROUNDING[dtype] > ROUNDING["float32"]:
-        return []
+    """Return the candidate's layers that go below float32, where the reference's do not."""
     ours, theirs = together(side.narrowings for side in lab.pair.inspected)(lab.usual)
     return [
         Fault(

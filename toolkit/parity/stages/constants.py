@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...core.arrays import Array, Tensors
+from ...core.errors import some
 from ...worker.protocols import Scene
 from ..lab import Lab, seen_of
 from ..pair import Pair
 from ..replay import owner
 from ..tensors import measure_gap
 from ..verdict import Fault, Stage, amount_text
-from .finding import Finding, some
+from .finding import Finding
 
 _FLOAT32_STEP = 2.0**-23
 _MIN_RANDOM_VALUES = 8
@@ -62,7 +63,7 @@ def sort_buffers(
             )
         if waiting := [name for name in waiting if name not in {*trained, *random}]:
             caveats.append(
-                f"{some(waiting)}: all zeros or ones on one side, so taken to await loading, and copied"
+                f"{some(waiting)}: all zeros or ones on one side, as if unloaded, so copied"
             )
         copied |= {*trained, *waiting, *random} & differing.keys()
     shared = {name: ours[name] for name in copied if name in pair.layout.loose}
@@ -109,7 +110,9 @@ def judge_constants(lab: Lab, constants: Constants) -> tuple[Finding, list[str]]
 
     Also return the constants that are faults.
     """
-    pair, finding, wrong = lab.pair, Finding(caveats=list(constants.caveats)), []
+    pair, finding, wrong = lab.pair, Finding(caveats=list(constants.caveats)), list[str]()
+    if not pair.is_synced:  # nothing is copied, so the outputs show every buffer
+        return finding, wrong
     whole = replace(pair, apart=()).translation
     ours = lab.run(0, lab.usual) if constants.differing else None
     own = seen_of(ours, lab.run(1, lab.usual)).error if ours else 0
@@ -138,15 +141,17 @@ def judge_constants(lab: Lab, constants: Constants) -> tuple[Finding, list[str]]
             _fault(lab, name, constants, swapped <= lab.rule.tolerance < own) for name in names
         ]
     reason = f"{constants.count} buffers and tables agree" if constants.count else "there are none"
-    verdict = "mismatch" if wrong else "match"
-    finding.stage = Stage("constants", verdict, f"these differ: {some(wrong)}" if wrong else reason)  # type: ignore[arg-type]
+    finding.stage = Stage("constants", "match", reason)
+    if wrong:
+        finding.stage = Stage("constants", "mismatch", f"these differ: {some(wrong)}")
     return finding, wrong
 
 
 def _fault(lab: Lab, name: str, constants: Constants, cured: bool) -> Fault:
     holder = name.rpartition(".")[0]
     layer, gap = owner(holder, lab.pair.pairing.layers), measure_gap(*constants.differing[name])
-    cause = f"its constant {name.removeprefix(f'{layer}.')} differs: {amount_text(gap.error(), gap.defect)}"
+    own, amount = name.removeprefix(f"{layer}."), amount_text(gap.error(), gap.defect)
+    cause = f"its constant {own} differs: {amount}"
     twin = replace(lab.pair, apart=()).translation.own_names([name])[0].rpartition(".")[2]
     source = lab.pair.inspected[1].source_of(layer, twin)
     return Fault(layer, "buffers", cause, 0, gap.error(), cured=cured or None, source=source)

@@ -14,6 +14,8 @@ class Lead:
     differs: bool = True  # its outputs do. Else only what comes after them, or perhaps nothing
     backward: bool = False
     is_random: bool = False
+    step: int = 0
+    is_probe: bool = False
 
 
 @dataclass
@@ -24,8 +26,5 @@ class Finding:
     untested: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     error: float = 0.0  # the largest that it saw
-
-
-def some(names: list[str], shown: int = 3) -> str:
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + more
+    tolerance: float = 0.0
+    is_excusable: bool = True  # it is a match after all, if no layer is wrong

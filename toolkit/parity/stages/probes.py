@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from ...core.arrays import Array, Inputs, arrays_of, map_inputs
+from ...core.errors import some
 from ...worker.protocols import Scene
 from ..batches import Batches, Stream
 from ..lab import Lab, Seen
 from ..verdict import Fault, Stage, amount_text
-from .finding import Finding, Lead, some
+from .finding import Finding, Lead
 
 _SMALL_SAMPLE = 1 << 14  # values, up to which a sample is also tried many times as long
 _ROWS_AT_ONCE, _MAX_BATCHES, _MAX_ROW_VALUES = 8, 32, 1 << 21
@@ -177,10 +178,10 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
         else:
             cause = f"the output differs {scene.name}: {amount_text(seen.error, seen.defect)}"
             finding.faults.append(Fault(None, "forward", cause, 0, seen.error))
-            finding.leads.append(Lead(scene, is_random=seen.is_random))
+            finding.leads.append(Lead(scene, is_random=seen.is_random, is_probe=True))
     if refused:
         untested.append(
-            f"other batch sizes and shapes, because the candidate declares a fixed one: {some(refused)}"
+            f"other batch sizes and shapes, as the candidate's is fixed: {some(refused)}"
         )
     if differs_anyway:
         return Finding(leads=finding.leads, untested=untested)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 
+from ...core.errors import some
 from ...worker.protocols import LayerSettings, Scene
 from ..blame import Settings, differing, patch, read_settings, settings_text
 from ..lab import Lab, Seen, seen_of
 from ..search import repeated
 from ..verdict import Fault, Stage
-from .finding import Finding, some
+from .finding import Finding
 
 _MAX_TRIALS = 16
 _UNCHANGED = 1e-13

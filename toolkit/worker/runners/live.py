@@ -69,7 +69,7 @@ class _SignDescent:
 
 
 def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
-    """`deepcopy` leaves a patched `forward` or a hook with the original layers. Give it the copies."""
+    """`deepcopy` leaves a patched `forward` or a hook with the originals. Give it the copies."""
 
     def swapped(value: Any) -> Any:
         return copies.get(id(value), value) if hasattr(value, "requires_grad_") else value

@@ -18,6 +18,13 @@ class OneFlowRunner(EagerRunner):
     module = "oneflow"
     zoo_module = "flowvision"
 
+    def _construct(self, spec: ModelSpec, seed: int) -> Any:
+        model = super()._construct(spec, seed)
+        for module in model.modules():  # each Dropout has one of its own, which no seed reaches
+            if type(module).__module__.startswith("oneflow.") and "generator" in vars(module):
+                module.generator = None
+        return model
+
     def numerics(self) -> dict[str, Any]:
         return {
             "threads": self.threads,  # it cannot be asked

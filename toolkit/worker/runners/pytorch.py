@@ -64,7 +64,7 @@ class TorchRunner(EagerRunner):
         mode = type(
             "Watcher", (self.lib.overrides.TorchFunctionMode,), {"__torch_function__": watch}
         )
-        with self._playing(scene) as forward, intercepted(self._layers(), call), mode():
+        with self._playing(scene) as forward, intercepted(self._callees(), call), mode():
             forward()
         return found
 

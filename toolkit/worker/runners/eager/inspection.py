@@ -27,6 +27,9 @@ class Inspecting(Loaded, Inspectable):
         modules = dict(self.model.named_modules())
         return {name: modules[own] for name, own in self._names.items()} if self._names else modules
 
+    def _callees(self) -> dict[str, Any]:
+        return self._layers() | {"": self._entry}
+
     def run(self, scene: Scene, trained: list[str] | None = None) -> Ran:
         def play() -> Ran:
             with self._playing(scene, backward=bool(trained)) as forward:
@@ -59,7 +62,7 @@ class Inspecting(Loaded, Inspectable):
             return output
 
         try:
-            with self._playing(scene, backward) as forward, intercepted(self._layers(), call):
+            with self._playing(scene, backward) as forward, intercepted(self._callees(), call):
                 outputs, length = outputs_in(self.lib, forward()), len(places)
                 if backward and self.module == "torch":  # which has checkpointing
                     self._backward(list(outputs.values()))
@@ -72,7 +75,7 @@ class Inspecting(Loaded, Inspectable):
 
     def replay(self, scene: Scene, calls: list[LayerCall], backward: bool, draws: bool) -> Stop:
         play = partial(self._playing, scene, backward)
-        self._replay = Replay(self, self._layers(), calls, play, draws)
+        self._replay = Replay(self, self._callees(), calls, play, draws)
         return self._replay.next_stop()
 
     def resume(self, cuts: list[Cut] | None) -> Stop:

@@ -16,7 +16,9 @@ class Kept:
             for name, layer in model.named_modules()
         ]
         values = (value for *_, attributes, _ in self._layers for value in attributes.values())
-        self._generators = [(g, g.get_state()) for g in values if isinstance(g, lib.Generator)]
+        self._generators = [
+            (g, g.get_state()) for g in values if isinstance(g, type(lib.default_generator))
+        ]
 
     def holders(self) -> dict[str, tuple[dict[str, Any], str]]:
         """Return, for each tensor by its dotted name, the dict that keeps it and its key there."""
@@ -39,6 +41,10 @@ class Kept:
             layer._buffers.update({name: self._fresh(value) for name, value in buffers.items()})
         for generator, state in self._generators:
             generator.set_state(state)
+
+    def has_drawn(self) -> bool:
+        """Say whether a generator of the model's own has been used."""
+        return any(g.get_state().tolist() != state.tolist() for g, state in self._generators)
 
     def _attributes(self, layer: Any) -> dict[str, Any]:
         return {name: value for name, value in vars(layer).items() if name not in self._machinery}

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from .kept import Kept
 from .sources import births
 
 T = TypeVar("T")
+_FLOATS = "float32", "float64", "bfloat16", "float16"
 
 
 def single(value: float) -> float:
@@ -39,6 +41,8 @@ class Loaded(Adapter):
             delattr(self, name)  # free the last model first
         with births(self.lib) as self._births:
             self.model = self.build(model, seed).to(self.device)
+        # Stands for the model in a replay, so that the model's own hooks count as its code.
+        self._entry = SimpleNamespace(forward=self.model, buffers=self.model.buffers)
         modules = dict(self.model.named_modules())
         for module in modules.values():
             for name in ("eps", "momentum"):
@@ -48,7 +52,7 @@ class Loaded(Adapter):
         state, sizes = self._state(), Counter[str]()
         for tensor in list(self.model.parameters()) or state.values():
             sizes[dtype_of(tensor)] += tensor.numel() if tensor.is_floating_point() else 0
-        self._dtype = max(+sizes, key=sizes.__getitem__, default="float32")
+        self._dtype = max(_FLOATS, key=sizes.__getitem__)
         self.cast(dtype)
         state = self._state()
         first: dict[int, str] = {}
@@ -103,6 +107,9 @@ class Loaded(Adapter):
     def moments(self) -> dict[str, tuple[float, float]]:
         arrays = ((name, self.array(p).real) for name, p in self.model.named_parameters())
         return {n: (float(a.mean(dtype=float)), _deviation(a)) for n, a in arrays if a.size}
+
+    def has_drawn(self, seed: int) -> bool:
+        return super().has_drawn(seed) or self._kept.has_drawn()
 
     def _like(self, values: Array, like: Any) -> Any:
         return self.tensor(values.reshape(tuple(like.shape))).to(like.dtype)
@@ -208,7 +215,7 @@ class Loaded(Adapter):
             args, kwargs = self._input(scene.inputs)
             if backward:
                 (args, kwargs), self._input_gradients = self._tracked((args, kwargs))
-            yield lambda: self.model(*args, **kwargs)
+            yield lambda: self._entry.forward(*args, **kwargs)
 
 
 def _deviation(values: Array) -> float:

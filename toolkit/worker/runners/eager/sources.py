@@ -50,6 +50,7 @@ def births(lib: Any) -> Iterator[dict[Any, str | None]]:
 
 
 def definition(function: Any) -> str | None:
+    function = getattr(function, "forward", function)
     code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
     return code and f"{code.co_filename}:{code.co_firstlineno}"
 
