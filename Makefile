@@ -57,6 +57,9 @@ pins: setup
 
 benchmark: setup
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/mutants.py
+	$(BIN)/python benchmarks/mutants.py --held-out
+	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py
 	$(BIN)/python benchmarks/crnn.py

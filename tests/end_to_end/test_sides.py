@@ -84,7 +84,7 @@ def test_the_manuals_example_passes_in_a_users_own_pytest_and_makes_no_run(tmp_p
     (tmp_path / "test_mine.py").write_text(example + last)
     arguments = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout
+    assert "4 passed" in done.stdout, done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["test_mine.py"]
 
 
@@ -153,4 +153,4 @@ def test_several_models_give_one_table_and_a_failure_stops_no_other(tmp_path):
     )
     assert "float64/reference_loss" not in narrow.data.metrics
     assert "parity was judged in float32" in store.artifact(narrow, "report.html").read_text()
-    assert "only the first, the class scores" in store.result(wide)["caveats"][0]
+    assert "what only the candidate returns: 1" in store.result(wide)["parity"]["untested"]
