@@ -14,10 +14,13 @@ from toolkit.backends.pool import Pool
 from toolkit.backends.proxy import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.parity.batches import Batches
-from toolkit.parity.blame import Locator
+from toolkit.parity.lab import Lab, Setup, seen_of
+from toolkit.parity.locator import Locator
 from toolkit.parity.pair import build_pair
 from toolkit.parity.procedure import ParityTest
 from toolkit.parity.rules import FLOAT64
+from toolkit.parity.stages.exact import judge_exact
+from toolkit.parity.verdict import fault_text
 from toolkit.parity.weights import make_start
 from toolkit.parity.zoo import ModelSource, resolve_model
 from toolkit.worker.server import Session
@@ -33,23 +36,21 @@ def main(pool: Pool) -> bool:
     ]
     batches = Batches(0, 2, (3, 224, 224))
 
-    def build(workers, candidate):
-        return build_pair(workers, [resolve_model("resnet50"), candidate], 0, "float64")
-
     with pool.running(specs) as workers:
-        pair = build(workers, FAULTY)
-        start = make_start(pair, batches)
-        pair.load(start)
+        models = [resolve_model("resnet50"), FAULTY]
+        pair = build_pair(workers, models, 0, "float64")
+        setup = Setup(models, 0, ["own"] * 2, pair.pairing, make_start(pair, batches))
+        lab = Lab(setup.rewind(pair), setup, batches, FLOAT64, lambda: workers, "float64")
         started = time.perf_counter()
         *_, parity = ParityTest(pair, batches, 1000, FLOAT64).run(3)
         check_s = time.perf_counter() - started
 
-    started = time.perf_counter()
-    with pool.running(specs) as workers:
-        located = Locator(build(workers, FAULTY), start, batches, parity).locate(())
-        search_s = time.perf_counter() - started
+        lab.rewind()
+        usual, locator = seen_of(lab.run(0, lab.usual), lab.run(1, lab.usual)), Locator(lab, ())
+        locator.settle(judge_exact(lab, parity, usual, has_floats=True), FLOAT64, ())
+        search_s = time.perf_counter() - started - check_s
         peak = sum(s.peak_resident_bytes() for s in (Session(), *(w.session for w in workers)))
-    print(located.reason)
+    print(*map(fault_text, locator.faults), sep="\n")
     print(f"search {search_s:.0f} s, check {check_s:.0f} s: {search_s / check_s:.2f} (at most 3)")
     print(f"peaks of the host and both workers, summed: {peak / 1e9:.2f} GB (under 4)")
     return search_s <= 3 * check_s and peak < 4e9

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..backends.registry import ROLES
 from ..core.arrays import Array
 from .tensors import NOT_FINITE
 
@@ -31,13 +32,17 @@ def distribution_fault(ours: Array, theirs: Array, rate: float) -> str | None:
     both[1] = np.where(np.abs(both[0] - both[1]) <= noise, both[0], both[1])
     tests = list(_features(both, noise))
     limit = math.sqrt(2 * math.log(2 * 2 * len(tests) / rate))
+    steady = [
+        role for role, side in zip(ROLES, both, strict=True) if not np.ptp(side, axis=0).any()
+    ]
+    still = f"the {steady[0]}'s is not random" if len(steady) == 1 else None
     for text, feature in tests:
         differences = (feature[0] - feature[1]).reshape(count, -1)
         # The first half of the draws shows in which direction to test the second.
         direction = differences[: count // 2].sum(0)
         for found in (differences.sum(1), differences[count // 2 :] @ direction):
             if abs(found.sum()) > limit * np.linalg.norm(found):
-                return text
+                return still or text
     return None
 
 
@@ -50,8 +55,7 @@ def _features(both: Array, noise: float) -> Iterator[tuple[str, Array]]:
     yield f"share of zeros {zeros[0].mean():.2f} against {zeros[1].mean():.2f}", zeros * 1.0
     yield "its mean differs", scores
     ratio = np.sqrt(both[1].var(0).mean() / max(both[0].var(0).mean(), 1e-300))
-    spread = f"{ratio:.2f} times the reference's" if ratio < 1e6 else "not zero"
-    yield f"its spread is {spread}", scores**2
+    yield f"its spread is {ratio:.2g} times the reference's", scores**2
     for axis in range(2, both.ndim):
         along = np.moveaxis(scores, axis, -1)
         yield (

@@ -41,7 +41,7 @@ class Search:
             self._tolerances["forward"] = _ACROSS_FRAMEWORKS
         self._harmless: set[Slot] = set()
         self._calls: list[LayerCall] = []
-        self._any_size = False
+        self._any_size, self._dropped = False, set[str]()
         self.random: set[LayerCall] = set()
         self.seen: list[Observation] = []
         self.is_complete, self.has_float32, self.values = False, bool(rule.headroom), 0
@@ -57,7 +57,9 @@ class Search:
         self._gets_through = theirs is not None
         if theirs is None:
             ours, theirs = listing(replace(usual, mode=self.scene.mode), backward)
-        self._calls = shared_calls(ours or [], theirs or [])
+        self._calls = [
+            c for c in shared_calls(ours or [], theirs or []) if c[0] not in self._dropped
+        ]
 
     def _replay(self, **changes: Any) -> Replay:
         usual = Replay(self._pair, self.scene, self._calls, self._tolerances["forward"])
@@ -92,6 +94,9 @@ class Search:
                 break
             # It cannot take a tensor of the reference's, so that one means something else to it.
             self._harmless.add(max(replaced, key=lambda slot: replay.order[slot[0]]))
+        if self._is_random and not (self.is_complete or replay.failure):
+            self._leave_out_dropped_layers()
+            replay = self.look()
         if self._is_random and thorough and self.is_complete and not self.wrong:
             replay = self.look(draws_all=True)
         if replay.has_other_sizes and self.wrong:
@@ -105,6 +110,15 @@ class Search:
         if self.is_complete:
             self._spare_the_harmless(differs, replay.order)
             self._excuse_rounding()
+
+    def _leave_out_dropped_layers(self) -> None:
+        """A layer that is skipped at random counts as its caller's code, whose draws are tested."""
+        listing = together(side.list_places for side in self._pair.inspected)
+        for seed in range(_MAX_PASSES):
+            for places in filter(None, listing(replace(self.scene, seed=seed + 1), False)):
+                made = {place[1:] for place in places}
+                self._dropped |= {call[0] for call in self._calls if call not in made}
+        self._calls = [call for call in self._calls if call[0] not in self._dropped]
 
     def _with_any_size(self, first: Replay) -> Replay:
         """A layer that is passed another size may be wrong for that alone. Try the reference's."""

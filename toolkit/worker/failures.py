@@ -11,6 +11,12 @@ from ..core.errors import InputError, one_line
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
 
 
+def log_traceback() -> None:
+    """In a worker's process standard error is a log. In the caller's it is not ours."""
+    if __name__.startswith("samerun_toolkit."):
+        traceback.print_exc()
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(t in str(error).lower() for t in _OUT_OF_MEMORY)
 
@@ -32,5 +38,5 @@ def blame_user(what: str, remedy: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
-        traceback.print_exc()
+        log_traceback()
         raise InputError(f"{what} ({one_line(error)}). {remedy}") from error

@@ -9,7 +9,6 @@ import re
 import resource
 import socket
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +19,7 @@ import numpy as np
 from ..core.errors import InputError, one_line
 from ..core.packages import installed_packages
 from . import wire
-from .failures import is_out_of_memory
+from .failures import is_out_of_memory, log_traceback
 from .models import import_file
 from .protocols import Runtime
 
@@ -104,7 +103,7 @@ class Session:
             # By its code, because a runner from a file has its own copy of the class.
             if getattr(error, "exit_code", None) == InputError.exit_code:
                 return Failure("input", str(error))
-            traceback.print_exc()
+            log_traceback()
             return Failure("memory" if is_out_of_memory(error) else "error", one_line(error))
 
 

@@ -86,7 +86,12 @@ def _parts(value: Any) -> Iterable[tuple[object, Any]]:
         names = [*value.arg_constraints, *(name for name in names if not name.startswith("_"))]
     parts = ((name, getattr(value, name, None)) for name in dict.fromkeys(names))
     is_record = dataclasses.is_dataclass(value)
-    return [(n, part) for n, part in parts if is_record or not isinstance(part, (int, float))]
+    return [(n, part) for n, part in parts if is_record or not _is_bookkeeping(n, part)]
+
+
+def _is_bookkeeping(name: str, part: Any) -> bool:
+    is_private_scalar = name.startswith("_") and getattr(part, "ndim", None) == 0
+    return isinstance(part, (int, float)) or (is_private_scalar and "int" in str(part.dtype))
 
 
 def with_tensors(lib: Any, value: Any, tensors: Sequence[Any]) -> Any:
@@ -106,8 +111,12 @@ def as_arguments(model: Any, inputs: Any) -> Arguments:
     free = [name for name in names if name not in inputs]
     others = [name for name in inputs if name not in names]
     takes_keywords = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if takes_keywords:  # an option, as `output_hidden_states=True`, keeps its name
+        others = [
+            name for name in others if not isinstance(inputs[name], (int, float, str, type(None)))
+        ]
     if len(others) <= len(free):
-        places = {name: name for name in names} | dict(zip(others, free, strict=False))
+        places = {name: name for name in inputs} | dict(zip(others, free, strict=False))
         return (), {places[name]: value for name, value in inputs.items()}
     if takes_keywords and not any(name.startswith("arr_") for name in others):  # NumPy's own names
         return (), inputs

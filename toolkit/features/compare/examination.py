@@ -16,6 +16,7 @@ from ...parity.stages.finding import Finding
 from ...parity.stages.probes import judge_probes, scale_scenes
 from ...parity.stages.settings import judge_settings
 from ...parity.stages.training import judge_training, training_scenes
+from ...parity.tensors import NOT_FINITE
 from ...parity.verdict import Fault, Parity, Stage, fault_text
 from ...worker.protocols import OWN_DTYPE
 from .preparation import Preparation
@@ -61,6 +62,17 @@ class Examination:
         # From here on a wrong constant is mended, so that no layer is blamed for using it.
         start = lab.setup.start | {name: constants.differing[name][0] for name in wrong}
         lab.setup = replace(lab.setup, apart=set(lab.setup.apart) - set(wrong), start=start)
+
+    def is_spoilt_by_widening(self) -> bool:
+        """Float64's lowest number, as a mask, is -inf in a float32 softmax. A full row is NaN."""
+        lab, checks = self._lab, [c for c in self._exact.checks if c.quantity == "eval_output"]
+        if all(check.reference_finite and check.defect != NOT_FINITE for check in checks):
+            return False
+        lab.rebuild(OWN_DTYPE)
+        is_finite = (seen := lab.watch(lab.usual)) is not None and seen.defect != NOT_FINITE
+        if not is_finite:
+            lab.rebuild(lab.rule.dtype)
+        return is_finite
 
     def further(self) -> None:
         """Run the stages that need the same pair, and then each side as it is built."""

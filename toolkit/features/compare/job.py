@@ -128,6 +128,9 @@ class Comparison(Job[CompareResult]):
             )
             examination = Examination(prepared, lab, self._note_parity)
             examination.exactly(constants)
+        if rule is FLOAT64 and examination.is_spoilt_by_widening():
+            self.note(parity=Parity())
+            raise _NoFirstStep("It gives NaN in float64, and not as it is built")
         self._note_caveats(lab.pair.workers)
         examination.further()
         self.note(caveats=(*self.result.caveats, *prepared.caveats, *examination.caveats))

@@ -103,7 +103,9 @@ def _paired_layers(
     layers = {"": ""}
     for key in chains[0].keys() & chains[1].keys():
         ours, theirs = chains[0][key], chains[1][key]
-        layers.update(zip(ours[::-1], theirs[::-1], strict=False))  # from the innermost outwards
+        # From the innermost outwards. But a fused qkv is not the attention that holds q, k and v.
+        step = 1 if all(len(links[at].ours) != len(links[at].theirs) for at in key) else -1
+        layers.update(zip(ours[::step], theirs[::step], strict=False))
     return dict(sorted(layers.items())) | _weightless(layers, links, layouts, places)
 
 

@@ -79,8 +79,9 @@ def _best_layouts(
         holders = [f"{matches[site[0]].ours[0].holder}." for site in sites]
         start = matches
         for change in changes:
-            if not any(h.startswith(f"{o.layer}.".lstrip(".")) for o in seen for h in holders):
-                break
+            around = tuple(f"{one.layer}.".lstrip(".") for one in seen)
+            if 2 * sum(holder.startswith(around) for holder in holders) < len(holders):
+                break  # a wrong layout would spoil every block, so these are faults
             tried = list(start)
             for site in sites:
                 for at, match in zip(site, change([start[at] for at in site]), strict=True):

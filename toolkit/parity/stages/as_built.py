@@ -32,7 +32,7 @@ def judge_as_built(lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway
         reason = f"in {dtypes[0]} the reference itself fails, or gives NaN"
         return Finding(Stage("as_built", "inconclusive", reason))
     noise = _float_error(seen_of(exact, seen.ours)) if exact and dtypes[0] != "float64" else 0
-    if not noise or seen.is_random:  # a dtype has random numbers of its own
+    if not 0 < noise < math.inf or seen.is_random:  # a dtype has random numbers of its own
         noise = lab.response(scene, seen.ours) * ROUNDING[dtypes[0]] / ROUNDING["float32"]
     rounding = max(noise * ROUNDING[dtype] / ROUNDING[dtypes[0]], 2 * ROUNDING[dtype])
     error, tolerance = _float_error(seen), max(_HEADROOM[dtype] * rounding, FLOAT32.tolerance)

@@ -96,9 +96,14 @@ class Inspecting(Loaded, Inspectable):
     def _settings(self, module: Any) -> LayerSettings:
         base, values = self.lib.nn.Module.__mro__, {}
         holders = [*(kind for kind in reversed(type(module).__mro__) if kind not in base), module]
-        for name, value in {k: v for holder in holders for k, v in vars(holder).items()}.items():
+        held = {name: value for holder in holders for name, value in vars(holder).items()}
+        if module is self.model:  # its layers read it, as they are made or as they run
+            held |= {
+                f"config.{n}": v for n, v in getattr(held.get("config"), "__dict__", {}).items()
+            }
+        for name, value in held.items():
             items = list(value) if isinstance(value, (list, tuple)) else [value]
-            public = not name.startswith("_") and name not in _NOT_ARITHMETIC
+            public = not name.rpartition(".")[2].startswith("_") and name not in _NOT_ARITHMETIC
             if public and items and all(isinstance(item, _PLAIN) for item in items):
                 # One framework holds as (3, 3) what another holds as 3.
                 values[name] = items[0] if len(set(items)) == 1 else items
@@ -110,6 +115,9 @@ class Inspecting(Loaded, Inspectable):
     def write_settings(self, layer: str, values: dict[str, Any]) -> None:
         module = self._layers()[layer]
         for name, value in values.items():
+            if name.startswith("config."):
+                vars(module.config)[name.removeprefix("config.")] = value
+                continue
             old = getattr(module, name)
             if isinstance(value, list):
                 value = tuple(value)
