@@ -58,7 +58,12 @@ def peak_gb(mode: str) -> float:
             "--check",
         ]
         command, peak = (
-            psutil.Popen([sys.executable, *words], cwd=folder, stderr=subprocess.DEVNULL),
+            psutil.Popen(
+                [sys.executable, *words],
+                cwd=folder,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            ),
             0,
         )
         while command.poll() is None:

@@ -1,12 +1,13 @@
 """The arrays that go into a model and come out of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
+State = Mapping[str, Array]  # a model's tensors, which may be read from disk one by one
 Inputs = Array | Tensors  # a model's one input, or its several by name
 Output = Array | list[Array]  # a model's one tensor, or its several
 

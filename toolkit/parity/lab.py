@@ -1,10 +1,11 @@
 """The two sides of a comparison with their models, rebuilt whenever a stage asks or one crashes."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..backends.proxy import Worker, together
-from ..core.arrays import Tensors
+from ..core.arrays import State, Tensors
 from ..core.errors import WorkerError, WorkerExhausted
 from ..worker.protocols import OWN_DTYPE, Ran, Scene
 from .batches import Batches, Stream
@@ -24,10 +25,13 @@ class Setup:
     seed: int
     dtypes: Sequence[str]  # those that the user declared, or OWN_DTYPE
     pairing: Pairing
-    start: Tensors = field(default_factory=dict)  # by the reference's names
+    start: State = field(default_factory=dict)  # by the reference's names
     own_start: Tensors | None = None  # the candidate's, if it does not get the reference's
     apart: Collection[str] = ()
     via: str | None = None  # to which both sides' own weights are rounded before they are widened
+
+    def also_starting_with(self, tensors: Tensors) -> "Setup":
+        return replace(self, start=ChainMap(tensors, self.start))  # type: ignore[arg-type]
 
     def build(
         self,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ..backends.proxy import Worker, begin, collect, together
-from ..core.arrays import Inputs, Tensors, map_inputs
+from ..core.arrays import Inputs, State, Tensors, map_inputs
 from ..worker.protocols import Inspectable, Layout, Mode, TensorKind, Trainable
 from .batches import Batches, Stream, generator
 from .links import Translation
@@ -80,7 +80,7 @@ class Reference:
     def reference_state(self, names: Sequence[str]) -> Iterator[Tensors]:
         return (self.reference.read("state", chunk) for chunk in self.chunks(names))
 
-    def load(self, state: Tensors) -> None:
+    def load(self, state: State) -> None:
         for chunk in self.chunks(list(state)):
             self.reference.write_state({name: state[name] for name in chunk})
 
@@ -165,7 +165,7 @@ class Pair(Reference):
     def task(self, batches: Batches) -> Task:
         return agree_on_task(self.sides, batches)
 
-    def load(self, state: Tensors) -> None:
+    def load(self, state: State) -> None:
         """Give both sides this state of the reference."""
         for chunk in self.chunks(list(state)):
             tensors = {name: state[name] for name in chunk}
@@ -184,7 +184,8 @@ class Pair(Reference):
         Adam divides by a gradient's size, so each side's own would turn noise into a full step.
         """
         found, remember = dict[str, Gap](), count_parameters(self.layout) <= LARGE_MODEL
-        for names in self.chunks(self.parameters):
+        # The largest last, when the other gradients have been freed.
+        for names in sorted(self.chunks(self.parameters), key=self._size):
             twins = self.translation.own_names(names)
             self.candidate.write_gradients(
                 twins, self.translation.inward(self.reference.read("gradient", names))
@@ -194,7 +195,10 @@ class Pair(Reference):
                 for side, own in zip(self.sides, (names, twins), strict=True)
             )
             found |= self._compared("gradient", names, *collect(begun))
-        return found
+        return {name: found[name] for name in self.parameters if name in found}
+
+    def _size(self, names: Sequence[str]) -> int:
+        return sum(math.prod(self.shapes[name]) for name in names)
 
     def gaps(self, kind: TensorKind, names: Sequence[str]) -> dict[str, Gap]:
         """Compare tensors of a kind, leaving out those that neither side has."""

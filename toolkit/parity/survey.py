@@ -83,8 +83,8 @@ def initialisation_caveats(pair: Pair, moments: Sequence[Moments]) -> list[str]:
 def check_memory(layouts: Sequence[Layout], trains: bool) -> None:
     """Refuse now what would be killed later. Activations are not known, and come on top."""
     count = max(map(count_parameters, layouts))
-    # On each side a float64 weight, its gradient and Adam's two moments; and the float32 start.
-    inferring = (2 * 8 + 4) * count
+    # On each side a float64 weight, its gradient and Adam's two moments.
+    inferring = 2 * 8 * count
     needed = inferring + (2 * 8 * (1 if count > LARGE_MODEL else 3) * count if trains else 0)
     free = free_bytes() + 2 * 4 * count  # the models as built are in memory already
     if needed > free:

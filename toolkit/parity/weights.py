@@ -12,14 +12,15 @@ from safetensors.numpy import save_file
 
 from ..backends.config import WorkerConfig
 from ..backends.pool import Pool
-from ..core.arrays import Array, Tensors
+from ..core.arrays import Array, State, Tensors
 from ..core.errors import InputError, PairingError, SamerunError
 from ..core.files import replacing
 from ..worker.checkpoints import CheckpointReader, unwrapped
 from ..worker.protocols import Layout
 from .batches import Batches, Stream, generator
-from .pair import Reference
+from .pair import LARGE_MODEL, Reference, count_parameters
 from .pairing import key_differences
+from .spill import Spilled
 
 CHECKPOINT_VERSION = 1
 _CALIBRATION_SAMPLES = 8  # the variance of two samples can be near 0, and blow the output up
@@ -39,7 +40,7 @@ def perturb(values: Array, rng: np.random.Generator) -> Array | None:
     return np.asarray(values + scale * rng.standard_normal(values.shape))
 
 
-def make_start(pair: Reference, batches: Batches) -> Tensors:
+def make_start(pair: Reference, batches: Batches, spill: Path | None = None) -> State:
     """Perturb and calibrate the reference, and return its state."""
     rng = generator(batches.seed, Stream.WEIGHTS)
     for tensors in pair.reference_state(pair.parameters):
@@ -49,7 +50,7 @@ def make_start(pair: Reference, batches: Batches) -> Tensors:
     calibration = replace(batches, size=max(batches.size, _CALIBRATION_SAMPLES))
     with suppress(InputError):  # the model may take one batch size only
         pair.reference.calibrate(calibration.inputs(Stream.CALIBRATION))
-    return state_of(pair)
+    return state_of(pair, spill)
 
 
 def read_weights(pool: Pool, config: WorkerConfig, path: Path) -> Tensors:
@@ -58,7 +59,7 @@ def read_weights(pool: Pool, config: WorkerConfig, path: Path) -> Tensors:
         return reader.attach(CheckpointReader).state_dict(path)
 
 
-def start_from(pair: Reference, weights: Tensors, path: Path) -> Tensors:
+def start_from(pair: Reference, weights: Tensors, path: Path, spill: Path | None = None) -> State:
     """Give the reference these weights as they are, and return its state."""
     layout = pair.layout
     weights = _with_tied(unwrapped(weights, layout.shapes), layout)
@@ -76,7 +77,7 @@ def start_from(pair: Reference, weights: Tensors, path: Path) -> Tensors:
         )
     for name, values in weights.items():
         pair.reference.write_state({name: values})
-    return state_of(pair)
+    return state_of(pair, spill)
 
 
 def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
@@ -86,16 +87,21 @@ def _with_tied(weights: Tensors, layout: Layout) -> Tensors:
     return {**{name: given[first] for name, first in tied.items() if first in given}, **weights}
 
 
-def state_of(pair: Reference) -> Tensors:
-    """Rounded to float32, so that the float32 and float64 runs start from the very same numbers."""
-    return {
-        name: values.astype(_SINGLE.get(values.dtype.kind, values.dtype), copy=False)
-        for tensors in pair.reference_state(list(pair.shapes))
-        for name, values in tensors.items()
-    }
+def state_of(pair: Reference, spill: Path | None = None) -> State:
+    """Rounded to float32, so that the float32 and float64 runs start from the very same numbers.
+
+    A large model's goes into the folder `spill`.
+    """
+    tensors = (
+        (name, values.astype(_SINGLE.get(values.dtype.kind, values.dtype), copy=False))
+        for chunk in pair.reference_state(list(pair.shapes))
+        for name, values in chunk.items()
+    )
+    is_large = count_parameters(pair.layout) > LARGE_MODEL
+    return Spilled(tensors, spill) if spill and is_large else dict(tensors)
 
 
-def state_digest(state: Tensors) -> str:
+def state_digest(state: State) -> str:
     """Return the SHA-256 of the names and values. A safetensors file's own bytes are not stable."""
     digest = hashlib.sha256()
     for name, values in state.items():
@@ -104,11 +110,11 @@ def state_digest(state: Tensors) -> str:
     return digest.hexdigest()
 
 
-def save_checkpoint(state: Tensors, path: Path, model: str, seed: int) -> None:
+def save_checkpoint(state: State, path: Path, model: str, seed: int) -> None:
     """Write a safetensors file, which appears whole or not at all."""
     metadata = {"format": "pt", "samerun_checkpoint_version": str(CHECKPOINT_VERSION)}
     try:
         with replacing(path) as partial:
-            save_file(state, partial, {**metadata, "model": model, "seed": str(seed)})
+            save_file(dict(state), partial, {**metadata, "model": model, "seed": str(seed)})
     except SafetensorError as error:
         raise SamerunError(f"Cannot write {path} ({error}). Free space, or set TMPDIR.") from error

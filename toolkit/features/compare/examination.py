@@ -60,8 +60,8 @@ class Examination:
         else:
             self._exact = compare_inference(lab.pair.sides, lab.batches, steps, lab.rule)
         # From here on a wrong constant is mended, so that no layer is blamed for using it.
-        start = lab.setup.start | {name: constants.differing[name][0] for name in wrong}
-        lab.setup = replace(lab.setup, apart=set(lab.setup.apart) - set(wrong), start=start)
+        setup = lab.setup.also_starting_with({n: constants.differing[n][0] for n in wrong})
+        lab.setup = replace(setup, apart=set(setup.apart) - set(wrong))
 
     def is_spoilt_by_widening(self) -> bool:
         """Float64's lowest number, as a mask, is -inf in a float32 softmax. A full row is NaN."""

@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
 from ...backends.proxy import Worker
-from ...core.arrays import Tensors
+from ...core.arrays import State, Tensors
 from ...core.errors import InputError, PairingError, SamerunError, WorkerError, WorkerExhausted
+from ...core.files import scratch
 from ...core.interrupts import shielded
 from ...core.job import Job
 from ...measure.counts import compared_with, count_operations
@@ -60,6 +62,10 @@ class Comparison(Job[CompareResult]):
         self._config, self._pool, self._folder = config, pool, folder
 
     def run(self) -> CompareResult:
+        with nullcontext() if self._config.is_live else scratch() as self._spill:
+            return self._run()
+
+    def _run(self) -> CompareResult:
         config = self._config
         device = choose_device(self._pool, config.device, config.sides)
         self._device = device.name
@@ -103,7 +109,7 @@ class Comparison(Job[CompareResult]):
                 return workers
 
             if all(worker.can(Trainable) and worker.can(Inspectable) for worker in workers):
-                self._examine(Preparation(config, revive), rule, weights)
+                self._examine(Preparation(config, revive, self._spill), rule, weights)
             else:
                 self._compare_outputs(workers, weights)
             if config.is_live:
@@ -157,7 +163,7 @@ class Comparison(Job[CompareResult]):
             )
         self.note(mode="infer")
         models, inputs = [m.spec for m in config.models], config.batches.inputs(Stream.EVALUATION)
-        layout, start = reference.runner.load(models[0], config.seed, "float32"), Tensors()
+        layout, start = reference.runner.load(models[0], config.seed, "float32"), cast(State, {})
         is_one_model = config.model == config.candidate_model
         if is_one_model and reference.can(Trainable) and candidate.can(Converter) and self._folder:
             loaded = Reference(reference.trainable, layout, layout.parameters)
@@ -170,7 +176,9 @@ class Comparison(Job[CompareResult]):
             self._keep_start(start, layout)
             loaded.load(start)
             (folder := self._folder / "converted").mkdir()
-            models[1] = candidate.converter.convert(models[0], config.seed, start, inputs, folder)
+            models[1] = candidate.converter.convert(
+                models[0], config.seed, dict(start), inputs, folder
+            )
         elif weights:
             raise InputError(f"--weights cannot be given to {unable}. Load them in the model file.")
         else:
@@ -181,7 +189,7 @@ class Comparison(Job[CompareResult]):
         stage = Stage("as_built", parity.verdict, parity.reason)
         self._note_parity(replace(parity, untested=(untested,), stages=(stage,)))
         self._note_caveats(workers)
-        self._stage = partial(stage_inference, models, config.seed, start, inputs)
+        self._stage = partial(stage_inference, models, config.seed, dict(start), inputs)
 
     def _note_caveats(self, workers: Sequence[Worker]) -> None:
         for worker in workers:
@@ -210,7 +218,7 @@ class Comparison(Job[CompareResult]):
         }
         self.note(sides=sides)
 
-    def _keep_start(self, start: Tensors, layout: Layout) -> None:
+    def _keep_start(self, start: State, layout: Layout) -> None:
         config = self._config
         self.note(start_sha256=state_digest(start))
         is_wanted = config.save_checkpoint == "yes" or (

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ...backends.proxy import Worker, together
 from ...backends.registry import ROLES
@@ -43,6 +44,7 @@ _SAME_WEIGHTS = 1e-6
 class Preparation:
     config: CompareConfig
     revive: Callable[[], Sequence[Worker]]
+    spill: Path | None = None  # a folder for a large model's weights
     caveats: list[str] = field(default_factory=list)
     untested: list[str] = field(default_factory=list)
     inferred: NameMap | None = None
@@ -95,10 +97,12 @@ class Preparation:
         )
         log.info("Making the starting weights")
         if config.weights:
-            self.start = start_from(reference, weights, config.weights)
+            self.start = start_from(reference, weights, config.weights, self.spill)
         else:
             self.start = (
-                state_of(reference) if config.own_weights else make_start(reference, config.batches)
+                state_of(reference, self.spill)
+                if config.own_weights
+                else make_start(reference, config.batches, self.spill)
             )
         setup = Setup(
             self._models, config.seed, config.dtypes, Pairing([], {}), self.start, via=self._via
@@ -144,10 +148,8 @@ class Preparation:
         )
         if not self.config.weights:
             self.caveats += self._weight_caveats(pair, built)
-        start = self.start | constants.shared
-        return replace(
-            setup, pairing=pair.pairing, start=start, apart=set(constants.differing)
-        ), constants
+        setup = setup.also_starting_with(constants.shared)
+        return replace(setup, pairing=pair.pairing, apart=set(constants.differing)), constants
 
     def _with_another_seed(self, side: int) -> Survey | None:
         """Build a side with another seed, and then as it was."""
@@ -218,7 +220,7 @@ class Preparation:
     def _converted(self) -> Tensors:
         assert self.config.convert
         layout, converter = self.layouts[1], self._workers[1].attach(WeightConverter)
-        own = converter.convert(self.config.convert.spec, self.start)
+        own = converter.convert(self.config.convert.spec, dict(self.start))
         wanted = {n: s for n, s in layout.shapes.items() if n in own or n in layout.parameters}
         offered = {name: values.shape for name, values in own.items()}
         if lines := key_differences(

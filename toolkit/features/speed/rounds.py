@@ -10,7 +10,7 @@ from typing import TypeVar
 from ...backends.pool import Pool
 from ...backends.proxy import Worker, begin, collect, together
 from ...backends.ranks import running_ranks
-from ...core.arrays import Tensors
+from ...core.arrays import State
 from ...core.errors import WorkerError
 from ...measure.timing import TimedSide
 from ...parity.batches import Batches
@@ -30,7 +30,7 @@ class Workload:
     """What both sides train, as the parity check has settled it."""
 
     models: Sequence[ModelSource]
-    state: Tensors
+    state: State
     shape: tuple[int, ...]
     classes: int | None
 

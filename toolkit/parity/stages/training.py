@@ -7,6 +7,7 @@ from ...core.arrays import arrays_of
 from ...worker.protocols import Scene
 from ..batches import Stream
 from ..lab import Lab, Seen
+from ..pair import count_parameters
 from ..procedure import input_gaps
 from ..tensors import Gap
 from ..verdict import PHASES, Stage, describe, fault_of
@@ -14,6 +15,7 @@ from .finding import Finding, Lead
 
 # A layer that drops whole samples shows only among many.
 _SAMPLES, _MAX_VALUES, _SEEDS = 32, 1 << 16, 4
+_MAX_PARAMETERS = 10_000_000
 
 
 def training_scenes(lab: Lab) -> list[Scene]:
@@ -22,7 +24,8 @@ def training_scenes(lab: Lab) -> list[Scene]:
     usual = Scene(batches.inputs(Stream.TRAINING), "train", "in training mode")
     per_sample = sum(array.size for array in arrays_of(usual.inputs)) / batches.size
     size = min(_SAMPLES, math.floor(_MAX_VALUES / per_sample))
-    if size <= batches.size or lab.pair.candidate_layout.has_fixed_shape:
+    is_large = count_parameters(lab.pair.layout) > _MAX_PARAMETERS
+    if size <= batches.size or is_large or lab.pair.candidate_layout.has_fixed_shape:
         return [usual]
     return [replace(usual, inputs=replace(batches, size=size).inputs(Stream.TRAINING)), usual]
 

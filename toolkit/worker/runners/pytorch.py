@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ...core.arrays import Array, Inputs
 from ..models import seed_generators
 from ..protocols import LayerCall, Layout, ModelSpec, Scene, TrainingBatch
@@ -74,6 +76,12 @@ class TorchRunner(EagerRunner):
         pairs = self.lib.complex128 if dtype == "float64" else self.lib.complex64
         self.model._apply(
             lambda t: t.to(pairs) if t.is_complex() else t.to(real) if t.is_floating_point() else t
+        )
+
+    def _fill(self, tensor: Any, values: Array) -> None:
+        """PyTorch casts as it copies, which spares two copies of a large embedding."""
+        tensor.copy_(
+            self.lib.from_numpy(np.require(values, requirements="CW")).reshape(tensor.shape)
         )
 
     def _has_fixed_shape(self) -> bool:

@@ -1,5 +1,7 @@
 """A loaded model: its tensors, its modes, and passes that leave it as they found it."""
 
+import ctypes
+import gc
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,6 +31,12 @@ def single(value: float) -> float:
     return float(np.float32(value))
 
 
+def release_memory() -> None:
+    """glibc keeps what is freed between other blocks, which after a cast is half of the model."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def has_batch_statistics(module: Any) -> bool:
     return hasattr(module, "track_running_stats") or hasattr(module, "running_mean")
 
@@ -39,6 +47,8 @@ class Loaded(Adapter):
     def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
         for name in vars(self).keys() - {"lib", "threads", "device"}:
             delattr(self, name)  # free the last model first
+        gc.collect(1)
+        release_memory()
         with births(self.lib) as self._births:
             self.model = self.build(model, seed).to(self.device)
         # Stands for the model in a replay, so that the model's own hooks count as its code.
@@ -74,12 +84,14 @@ class Loaded(Adapter):
     def cast(self, dtype: str, via: str | None = None) -> None:
         for step in (step for step in (via, dtype) if step not in (None, OWN_DTYPE)):
             self._kept.restore()
+            self._drop_gradients()
             self._cast(step)
             self._dtype, self._kept = step, Kept(self.lib, self.model)
             for held, key in self._kept.holders().values():
                 if held[key].is_floating_point() and step == "float64":  # `to` leaves these out
                     held[key] = held[key].to(self.lib.float64)
         self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        release_memory()
 
     def read(self, kind: TensorKind, names: list[str]) -> Tensors:
         found = self._left if kind == "left" else self._state() | self._loose()
@@ -93,7 +105,7 @@ class Loaded(Adapter):
         with self.lib.no_grad():
             for name, values in tensors.items():
                 if name in state:
-                    state[name].copy_(self._like(values, state[name]))
+                    self._fill(state[name], values)
                 else:
                     held, key = holders[name]
                     held[key] = self._like(values, held[key])
@@ -110,6 +122,9 @@ class Loaded(Adapter):
 
     def has_drawn(self, seed: int) -> bool:
         return super().has_drawn(seed) or self._kept.has_drawn()
+
+    def _fill(self, tensor: Any, values: Array) -> None:
+        tensor.copy_(self._like(values, tensor))
 
     def _like(self, values: Array, like: Any) -> Any:
         return self.tensor(values.reshape(tuple(like.shape))).to(like.dtype)
@@ -144,16 +159,18 @@ class Loaded(Adapter):
         self.seed(seed)
         with suppress(NotImplementedError):  # an exported model has one mode
             self.model.eval() if mode == "eval" else self.model.train()
-        if mode == "eval":
-            return
-        for parameter in self._parameters.values():
-            parameter.grad = None
+        self._drop_gradients()
         # Dropout and stochastic depth, as layers or as calls, all obey their module's flag.
         for module in self.model.modules() if mode == "steady" else ():
             if isinstance(module, (self.lib.nn.RNN, self.lib.nn.LSTM, self.lib.nn.GRU)):
                 module.dropout = 0.0  # cuDNN's RNNs have no backward pass outside training mode
             elif not has_batch_statistics(module):
                 module.training = False
+
+    def _drop_gradients(self) -> None:
+        for parameter in self.model.parameters():
+            if parameter.requires_grad:
+                parameter.grad = None
 
     def _input(self, inputs: Inputs) -> Arguments:
         return self.arguments(self.model, inputs, self._dtype)
