@@ -43,6 +43,9 @@ def distribution_fault(ours: Array, theirs: Array, rate: float) -> str | None:
         for found in (differences.sum(1), differences[count // 2 :] @ direction):
             if abs(found.sum()) > limit * np.linalg.norm(found):
                 return still or text
+    # A side that draws nothing has one value. The other may leave it too seldom for a test.
+    if min(len(ours), len(theirs)) == 1 < count and (both[0] != both[1]).any():
+        return "only one side is random"
     return None
 
 

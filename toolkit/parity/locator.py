@@ -36,6 +36,10 @@ class Locator:
         if stage is None:
             return
         if any(search.wrong for search in searches):
+            if any(search.random for search in searches):  # which is why the outputs differ
+                finding.faults = [
+                    f for f in finding.faults if (f.layer, f.phase) != (None, "forward")
+                ]
             if stage.verdict != "mismatch" and self.faults:
                 finding.stage = replace(
                     stage, verdict="mismatch", reason=fault_text(self.faults[0])

@@ -129,7 +129,8 @@ def _sensitivity(reference: Runner, output: Output, batches: Batches) -> float:
     """Return how far the reference's output follows its input. Any change of integers is 1."""
     listed = output if isinstance(output, list) else [output]
     if any(array.dtype.kind in "fc" for array in listed):
-        return joint_gap(output, reference.infer(batches.contrast())).relative_l2()
+        gap = joint_gap(output, reference.infer(batches.contrast()))
+        return max(gap.relative_l2(), gap.beside_masks)
     others = (
         batches.contrast(),
         *(batches.inputs(Stream.EVALUATION, i) for i in range(2, _CONTRASTS)),

@@ -14,7 +14,7 @@ from ..core.errors import SamerunError, some
 from ..worker.protocols import Layout
 from .pair import LARGE_MODEL, Pair, count_parameters
 
-Moments = dict[str, tuple[float, float]]
+Moments = dict[str, tuple[float, float, float]]
 
 _MIN_VALUES = 16  # fewer say little of their distribution
 _OTHER_SPREAD = 3
@@ -39,10 +39,13 @@ def survey(workers: Sequence[Worker], layouts: Sequence[Layout]) -> Survey:
     return Survey(buffers, together(side.moments for side in sides)())
 
 
-def _twins(pair: Pair, moments: Sequence[Moments]) -> dict[str, tuple[tuple[float, float], ...]]:
+def _twins(pair: Pair, moments: Sequence[Moments]) -> dict[str, tuple[tuple[float, ...], ...]]:
     links = (link for link in pair.pairing.links if len(link.ours) == len(link.theirs))
     return {
-        link.ours[0]: (moments[0][link.ours[0]], moments[1][link.theirs[0]])
+        link.ours[0]: tuple(
+            side[names[0]][: 2 if link.transposed else 3]
+            for side, names in zip(moments, (link.ours, link.theirs), strict=True)
+        )
         for link in links
         if link.ours[0] in moments[0] and link.theirs[0] in moments[1]
     }
@@ -63,7 +66,7 @@ def were_built_alike(moments: Sequence[Moments], pair: Pair) -> bool:
 
 def initialisation_caveats(pair: Pair, moments: Sequence[Moments]) -> list[str]:
     other = []
-    for name, ((mean, spread), (their_mean, their_spread)) in _twins(pair, moments).items():
+    for name, ((mean, spread, *_), (their_mean, their_spread, *_)) in _twins(pair, moments).items():
         least, most = sorted((spread, their_spread))
         is_other = most > _OTHER_SPREAD * least or abs(mean - their_mean) > 2 * most + 1e-3 * abs(
             mean

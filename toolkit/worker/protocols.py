@@ -172,8 +172,8 @@ class Trainable(Runner, Protocol):
         """From now on, infer and train with these of the tensors that the model returns."""
 
     @abstractmethod
-    def moments(self) -> dict[str, tuple[float, float]]:
-        """Return the mean and the standard deviation of each parameter."""
+    def moments(self) -> dict[str, tuple[float, float, float]]:
+        """Return each parameter's mean, its deviation, and a sum that depends on its order."""
 
     @abstractmethod
     def read(self, kind: TensorKind, names: list[str]) -> Tensors:

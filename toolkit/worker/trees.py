@@ -111,10 +111,8 @@ def as_arguments(model: Any, inputs: Any) -> Arguments:
     free = [name for name in names if name not in inputs]
     others = [name for name in inputs if name not in names]
     takes_keywords = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    if takes_keywords:  # an option, as `output_hidden_states=True`, keeps its name
-        others = [
-            name for name in others if not isinstance(inputs[name], (int, float, str, type(None)))
-        ]
+    if takes_keywords and not any(p.default is p.empty for p in parameters if p.name in free):
+        others = [name for name in others if name.startswith("arr_")]  # a keyword keeps its name
     if len(others) <= len(free):
         places = {name: name for name in inputs} | dict(zip(others, free, strict=False))
         return (), {places[name]: value for name, value in inputs.items()}

@@ -176,7 +176,7 @@ class Preparation:
         if self._models[1].live:
             return [f'the candidate\'s weights differ and {replaced}. weights="own" tests them too']
         other = self._with_another_seed(1) if self._models[1].path else None
-        random = [name for name, (_, spread) in built.moments[1].items() if spread]
+        random = [name for name, (_, spread, _) in built.moments[1].items() if spread]
         if other and 2 * sum(other.moments[0][n] == built.moments[1][n] for n in random) > len(
             random
         ):

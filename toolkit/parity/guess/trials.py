@@ -48,6 +48,7 @@ def infer_names(
         if (
             len(paired) == sum(len(unit.tensors) for side in units for unit in side)
             and matches not in options
+            and not (options and _crosses_names(matches))
         ):
             options.append(matches)
     if not options:
@@ -66,6 +67,12 @@ def infer_names(
             break
     assert best is not None
     return shortened(name_map_for(best[0], layouts, places), layouts)
+
+
+def _crosses_names(matches: Sequence[Match]) -> bool:
+    """Pairing a with b and b with a would explain away that they run in the wrong order."""
+    words = {(match.ours[0].word, match.theirs[0].word) for match in matches}
+    return any(a != b and not a.isdigit() and (b, a) in words for a, b in words)
 
 
 def _best_layouts(
@@ -118,7 +125,9 @@ def _choices(
         """Under an equal name, a transposed square is a porting bug. Equal classes agree."""
         ours, theirs = match.ours[0], match.theirs[0]
         kinds = layouts[0].kinds.get(ours.holder), layouts[1].kinds.get(theirs.holder)
-        return ours.tensors[0] != theirs.tensors[0] and kinds != ("Linear", "Linear")
+        short, long = sorted((ours.tensors[0], theirs.tensors[0]), key=len)
+        is_equal = short == long or ("." in short and long.endswith(f".{short}"))  # or wrapped
+        return not is_equal and kinds != ("Linear", "Linear")
 
     indices = range(len(matches))
     doubtful = [
@@ -136,6 +145,8 @@ def _choices(
     def sibling_key(at: int) -> object:
         ours, theirs = matches[at].ours, matches[at].theirs
         if len(ours) + len(theirs) > 2 or ours[0].word == theirs[0].word or ours[0].word.isdigit():
+            return at
+        if ours[0].role and ours[0].role == theirs[0].role:  # k in the place of q is a fault
             return at
         return ours[0].parent, [layouts[0].shapes[name] for name in ours[0].tensors]
 

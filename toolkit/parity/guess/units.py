@@ -26,6 +26,11 @@ class Unit:
         return self.holder.rpartition(".")[0]
 
     @property
+    def role(self) -> int:
+        """Which of q, k and v, or of gate and up, its name says that it is. 0 is none."""
+        return _rank(self.word, _PARALLEL)
+
+    @property
     def word(self) -> str:
         return self.holder.rpartition(".")[2]
 

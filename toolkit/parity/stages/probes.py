@@ -49,7 +49,18 @@ def _batch_scenes(batches: Batches) -> Iterator[Scene]:
         for size in (1, 5 if batches.size == 3 else 3):
             if size != batches.size:
                 inputs = replace(batches, size=size).inputs(Stream.EVALUATION, 1)
+                if batches.real and (rows := len(batches.real.first)) < size:
+                    inputs = map_inputs(inputs, partial(_unrepeated, rows))
                 yield Scene(inputs, name=f"on a batch of {size}")
+
+
+def _unrepeated(rows: int, array: Array) -> Array:
+    """Copies of one sample would hide that a layer mixes the samples of a batch."""
+    if array.ndim < 2 or len(np.unique(array)) <= 2:
+        return array
+    again = array[rows:]
+    again = again * np.float32(0.7) if array.dtype.kind == "f" else np.roll(again, 1, 1)
+    return np.concatenate([array[:rows], again])
 
 
 def _size_scenes(batches: Batches) -> Iterator[list[Scene]]:
@@ -152,7 +163,7 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
     rows, untested = _row_scenes(batches, is_fixed)
     least = _least(batches)
     twice = Scene(
-        least.inputs(Stream.EVALUATION, 1),
+        least.contrast(),
         name="on a second call",
         before=least.inputs(Stream.EVALUATION),
     )

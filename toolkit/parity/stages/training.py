@@ -16,6 +16,8 @@ from .finding import Finding, Lead
 # A layer that drops whole samples shows only among many.
 _SAMPLES, _MAX_VALUES, _SEEDS = 32, 1 << 16, 4
 _MAX_PARAMETERS = 10_000_000
+# LayerDrop draws one number in a pass, so another rate shows only among many passes.
+_SMALL_MODEL, _MANY_SEEDS = 100_000, 32
 
 
 def training_scenes(lab: Lab) -> list[Scene]:
@@ -45,7 +47,8 @@ def judge_training(lab: Lab, obeys_training: bool, differs_anyway: bool) -> Find
     if differs_anyway:
         finding.leads.append(Lead(scene, backward=True, is_random=seen.is_random))
         return finding
-    for seed in range(_SEEDS if seen.is_random and len(scenes) > 1 else 1):
+    seeds = _MANY_SEEDS if count_parameters(lab.pair.layout) <= _SMALL_MODEL else _SEEDS
+    for seed in range(seeds if seen.is_random and len(scenes) > 1 else 1):
         scene = replace(scene, seed=seed)
         if seed and not (seen := lab.watch(scene) or seen):
             continue

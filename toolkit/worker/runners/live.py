@@ -31,13 +31,21 @@ class LiveRunner(TorchRunner):
         values = (value for layer in original.modules() for value in vars(layer).values())
         tensors = (value for value in values if isinstance(value, self.lib.Tensor))
         copies = {id(tensor): tensor.detach().clone() for tensor in tensors if not tensor.is_leaf}
+        for buffer in filter(self.lib.nn.parameter.is_lazy, original.buffers()):  # and these
+            copies[id(buffer)] = type(buffer)(device=buffer.device, dtype=buffer.dtype)
         try:
-            model = copy.deepcopy(original, copies)
+            with self.lib.no_grad():  # else a TorchScript copy sends gradients to the original
+                model = copy.deepcopy(original, copies)
         except Exception as error:
             raise InputError(
                 f"The module cannot be copied ({one_line(error)}), and the original is never run. "
                 "Give a function that builds it instead."
             ) from error
+        for ours, own in zip(model.parameters(), original.parameters(), strict=True):
+            if not self.lib.nn.parameter.is_lazy(own):
+                ours.requires_grad_(own.requires_grad)
+                for hook in (own._backward_hooks or {}).values():  # which `deepcopy` drops
+                    ours.register_hook(hook)
         for layer in model.modules():
             for held in (vars(layer), layer._forward_hooks, layer._forward_pre_hooks):
                 functions = {k: f for k, f in held.items() if isinstance(f, FunctionType)}
@@ -96,15 +104,24 @@ def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
 def process_kept() -> Iterator[None]:
     """Put back all that a runner changes in its process."""
     torch: Any = importlib.import_module("torch")
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    flags = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+    cudnn = torch.backends.cudnn
+    flags = cudnn.allow_tf32, cudnn.benchmark
+    precision = torch.get_float32_matmul_precision()  # which `matmul.allow_tf32` is a view of
     states = random.getstate(), np.random.get_state(), torch.get_num_threads()  # noqa: NPY002
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
-        with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+        torch.set_float32_matmul_precision("highest")
+        with (
+            torch.random.fork_rng(gpus),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda" if gpus else "cpu", enabled=False),
+        ):
             yield
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])  # noqa: NPY002
         torch.set_num_threads(states[2])
-        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = flags
+        torch.set_float32_matmul_precision(precision)
+        cudnn.allow_tf32, cudnn.benchmark = flags

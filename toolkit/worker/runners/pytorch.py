@@ -11,6 +11,7 @@ from ..models import seed_generators
 from ..protocols import LayerCall, Layout, ModelSpec, Scene, TrainingBatch
 from ..trees import tensors_in
 from .eager.adapter import dtype_of, median_call_s
+from .eager.loaded import release_memory
 from .eager.replay import intercepted
 from .eager.runner import EagerRunner
 from .eager.sources import caller
@@ -74,12 +75,19 @@ class TorchRunner(EagerRunner):
         """`Module.to` would drop the imaginary part of a complex weight."""
         real = getattr(self.lib, dtype)
         pairs = self.lib.complex128 if dtype == "float64" else self.lib.complex64
-        self.model._apply(
-            lambda t: t.to(pairs) if t.is_complex() else t.to(real) if t.is_floating_point() else t
-        )
+
+        def cast(tensor: Any) -> Any:
+            if tensor.numel() > 1 << 20:
+                release_memory()  # of the tensors before it
+            is_real = tensor.is_floating_point()
+            return tensor.to(pairs if tensor.is_complex() else real if is_real else tensor.dtype)
+
+        self.model._apply(cast)
 
     def _fill(self, tensor: Any, values: Array) -> None:
         """PyTorch casts as it copies, which spares two copies of a large embedding."""
+        if tensor.layout != self.lib.strided:
+            return super()._fill(tensor, values)
         tensor.copy_(
             self.lib.from_numpy(np.require(values, requirements="CW")).reshape(tensor.shape)
         )

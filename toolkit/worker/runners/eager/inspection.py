@@ -36,6 +36,8 @@ class Inspecting(Loaded, Inspectable):
                 found = outputs_in(self.lib, forward())
                 outputs = {path: self.array(tensor) for path, tensor in found.items()}
                 if trained:
+                    if not any(found[path].requires_grad for path in trained):
+                        raise RuntimeError("no output has a gradient")
                     self._backward([found[path] for path in trained])
                 self.synchronize()
             gradients = self._input_gradients() if trained else {}

@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -38,7 +39,8 @@ class Kept:
             for name in self._attributes(layer).keys() - attributes.keys():
                 del vars(layer)[name]
             vars(layer).update({name: self._fresh(value) for name, value in attributes.items()})
-            layer._buffers.update({name: self._fresh(value) for name, value in buffers.items()})
+            for name, value in buffers.items():  # TorchScript's `_buffers` has no `update`
+                layer._buffers[name] = self._fresh(value)
         for generator, state in self._generators:
             generator.set_state(state)
 
@@ -53,9 +55,14 @@ class Kept:
         is_tensor = isinstance(value, self._lib.Tensor)
         return is_tensor and not value.requires_grad and id(value) not in self._stored
 
-    def _fresh(self, value: Any) -> Any:
-        if type(value) in (list, dict, set, deque):
-            return copy.copy(value)
+    def _fresh(self, value: Any, depth: int = 0) -> Any:
+        if type(value) in (list, dict, set, deque, SimpleNamespace):
+            fresh = copy.copy(value)
+            held = vars(fresh) if type(value) is SimpleNamespace else fresh
+            if depth < 3 and type(held) in (list, dict):
+                for key in range(len(held)) if type(held) is list else held:
+                    held[key] = self._fresh(held[key], depth + 1)
+            return fresh
         is_own = self._is_loose(value) and not isinstance(value, self._lib.nn.Parameter)
         return value.clone() if is_own else value
 

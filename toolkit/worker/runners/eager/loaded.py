@@ -116,9 +116,11 @@ class Loaded(Adapter):
             if (own := state[name]).requires_grad:
                 own.grad = self._like(tensors[name], own) if name in tensors else None
 
-    def moments(self) -> dict[str, tuple[float, float]]:
+    def moments(self) -> dict[str, tuple[float, float, float]]:
         arrays = ((name, self.array(p).real) for name, p in self.model.named_parameters())
-        return {n: (float(a.mean(dtype=float)), _deviation(a)) for n, a in arrays if a.size}
+        return {
+            n: (float(a.mean(dtype=float)), _deviation(a), _tilt(a)) for n, a in arrays if a.size
+        }
 
     def has_drawn(self, seed: int) -> bool:
         return super().has_drawn(seed) or self._kept.has_drawn()
@@ -127,7 +129,9 @@ class Loaded(Adapter):
         tensor.copy_(self._like(values, tensor))
 
     def _like(self, values: Array, like: Any) -> Any:
-        return self.tensor(values.reshape(tuple(like.shape))).to(like.dtype)
+        tensor = self.tensor(values.reshape(tuple(like.shape))).to(like.dtype)
+        is_sparse = "sparse" in str(getattr(like, "layout", ""))
+        return tensor.to_sparse(layout=like.layout) if is_sparse else tensor
 
     def _state(self) -> dict[str, Any]:
         state = self.model.state_dict(keep_vars=True)
@@ -235,5 +239,11 @@ class Loaded(Adapter):
             yield lambda: self._entry.forward(*args, **kwargs)
 
 
+def _tilt(values: Array) -> float:
+    """Unlike mean and deviation, this changes with the order of the values."""
+    first = values.flat[:4096]
+    return float(first @ np.cos(np.arange(first.size) ** 2) / np.sqrt(first.size))
+
+
 def _deviation(values: Array) -> float:
-    return 0.0 if values.min() == values.max() else float(values.std(dtype=np.float32))
+    return 0.0 if values.min() == values.max() else float(values.flat[: 1 << 20].std())
