@@ -108,13 +108,22 @@ def small_swin():
     sizes = {"embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2], "num_classes": 5}
     zoo = importlib.import_module({"torch": "torchvision", "oneflow": "flowvision"}[lib.__name__])
     if lib.__name__ == "torch":
-        return zoo.models.SwinTransformer([4, 4], window_size=[7, 7], **sizes)
-    return zoo.models.swin_transformer.SwinTransformer(img_size=112, **sizes)
+        return zoo.models.SwinTransformer(
+            [4, 4], window_size=[7, 7], stochastic_depth_prob=0, **sizes
+        )
+    return zoo.models.swin_transformer.SwinTransformer(img_size=112, drop_path_rate=0, **sizes)
 
 
 def small_swin_with_a_wrong_eps():
     net = small_swin()
     net.layers[0].blocks[1].norm2.eps = 1e-3
+    return net
+
+
+def with_stochastic_depth():
+    layers = {"torch": "torchvision.ops", "oneflow": "flowvision.layers"}[lib.__name__]
+    net = Net()
+    net.drop = importlib.import_module(layers).StochasticDepth(0.2, "row")
     return net
 
 

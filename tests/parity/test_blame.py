@@ -89,6 +89,13 @@ def test_a_crash_in_the_search_keeps_what_was_found():
     assert "died" in parity.location_error
 
 
+def test_flowvisions_stochastic_depth_forgets_to_rescale_what_it_keeps(workers):
+    parity = examined(workers, [tiny("with_stochastic_depth")] * 2)
+    assert blamed(parity) == [("drop", "forward")]
+    assert "over many draws, its mean differs" in parity.reason
+    assert [stage.name for stage in parity.stages if stage.verdict != "match"] == ["training"]
+
+
 def test_flowvisions_regnet_lacks_the_padding_of_its_stem(workers):
     parity = locate(workers, [resolve_model("regnet_y_400mf")] * 2, (3, 64, 64))
     assert parity.reason == "stem.0, forward: padding: 1 against 0; patching that cures it"
@@ -121,7 +128,7 @@ def test_no_layer_of_a_clean_port_is_off(workers, models, shape, mode):
 def test_a_fault_in_swin_is_found_through_its_name_map_and_other_layouts(workers):
     names = name_map_of(ZOO["swin_t"]["names"])
     port = replace(tiny("small_swin_with_a_wrong_eps"), names=names)
-    parity = locate(workers, [tiny("small_swin"), port], (3, 112, 112))
+    parity = examined(workers, [tiny("small_swin"), port], (3, 112, 112), probes="none")
     assert blamed(parity) == [("features.1.1.norm2", "forward")]
     assert parity.faults[0].cured
     assert {"features.1.1", "features.2.reduction"} < {layer.layer for layer in parity.layers}

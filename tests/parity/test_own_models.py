@@ -29,7 +29,14 @@ TOKENS = {"mask": _RNG.random((5, 7)) > 0.3, "ids": _RNG.integers(11, size=(5, 7
 
 
 def verdict_and_faults(workers, models, batches, rule=FLOAT64):
-    parity = examined(workers, models, batches.sample_shape, rule, inputs=batches.real)
+    parity = examined(
+        workers,
+        models,
+        batches.sample_shape,
+        rule,
+        inputs=batches.real,
+        probes="auto" if rule is FLOAT64 else "none",
+    )
     return parity.verdict, blamed(parity)
 
 

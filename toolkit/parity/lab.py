@@ -118,7 +118,7 @@ class Lab:
             raise
         except WorkerError as error:
             self.rewind()
-            return Ran(failure=str(error).partition("\n")[0])
+            return Ran(failure=str(error).partition("\n")[0], is_fatal=True)
 
     def watch(self, scene: Scene) -> Seen | None:
         """Return None if the reference cannot run the scene, or makes no numbers of it."""

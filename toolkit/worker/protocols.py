@@ -87,6 +87,7 @@ class Ran:
     input_gradients: Tensors = field(default_factory=dict)
     is_random: bool = False  # it drew from a global generator
     failure: str | None = None  # what the model raised
+    is_fatal: bool = False  # or how its worker died
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def _batch_scenes(batches: Batches) -> Iterator[Scene]:
 
 
 def _unrepeated(rows: int, array: Array) -> Array:
-    """Copies of one sample would hide that a layer mixes the samples of a batch."""
+    """Change the samples after the first `rows`. Copies would hide that one stands for another."""
     if array.ndim < 2 or len(np.unique(array)) <= 2:
         return array
     again = array[rows:]
@@ -162,11 +162,8 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
     batches, is_fixed = lab.batches, lab.pair.candidate_layout.has_fixed_shape
     rows, untested = _row_scenes(batches, is_fixed)
     least = _least(batches)
-    twice = Scene(
-        least.contrast(),
-        name="on a second call",
-        before=least.inputs(Stream.EVALUATION),
-    )
+    first = least.inputs(Stream.EVALUATION)
+    twice = Scene(map_inputs(first, partial(_unrepeated, 0)), name="on a second call", before=first)
     shaped = [
         *([scene] for scene in _batch_scenes(batches)),
         *([] if has_fixed_size else _size_scenes(batches)),
@@ -189,13 +186,15 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
         else:
             cause = f"the output differs {scene.name}: {amount_text(seen.error, seen.defect)}"
             finding.faults.append(Fault(None, "forward", cause, 0, seen.error))
-            finding.leads.append(Lead(scene, is_random=seen.is_random, is_probe=True))
+            if not seen.theirs.is_fatal:
+                finding.leads.append(Lead(scene, is_random=seen.is_random, is_probe=True))
     if refused:
         untested.append(
             f"other batch sizes and shapes, as the candidate's is fixed: {some(refused)}"
         )
     if differs_anyway:
         return Finding(leads=finding.leads, untested=untested)
+    finding.is_excusable = len(finding.leads) == len(finding.faults)
     if finding.faults:
         finding.stage, finding.error = (
             Stage("probes", "mismatch", finding.faults[0].cause),

@@ -1,6 +1,7 @@
 """The classes and plain attributes of paired layers, which may differ where no input shows it."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from ...core.errors import some
@@ -30,9 +31,9 @@ def judge_settings(
         for name, values in differing(ours, theirs).items():
             if is_one_framework or None not in values:  # None is one framework's word for a default
                 groups.setdefault(f"{repeated(layer)} {name}", {})[layer] = {name: values}
-        if ours.kind != theirs.kind and all(
-            side.is_builtin and side.is_leaf for side in (ours, theirs)
-        ):
+        # A subclass of Linear, or the same layer for another number of axes, is no other operator.
+        kinds = {re.sub(r"\dd$|^NonDynamicallyQuantizable", "", s.kind) for s in (ours, theirs)}
+        if len(kinds) > 1 and all(side.is_builtin and side.is_leaf for side in (ours, theirs)):
             classes.setdefault(f"{ours.kind} against {theirs.kind}", []).append(layer)
     finding.untested += [
         f"whether it matters that {some(layers)} is {text}" for text, layers in classes.items()

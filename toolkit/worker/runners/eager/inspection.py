@@ -68,6 +68,7 @@ class Inspecting(Loaded, Inspectable):
                 outputs, length = outputs_in(self.lib, forward()), len(places)
                 if backward and self.module == "torch":  # which has checkpointing
                     self._backward(list(outputs.values()))
+                self.synchronize()
         except Exception as error:
             if is_out_of_memory(error):
                 raise
