@@ -136,4 +136,5 @@ class GraphRunner(OneFlowRunner):
             graph.model = self.model
             if trained:
                 graph.add_optimizer(self._adam(trained(graph)))
+        self.synchronize()  # a graph runs beside eager work that is still queued
         return self._graphs[purpose]

@@ -138,8 +138,9 @@ class Adapter(Runner):
         """Return a tensor for each array. Floats get `dtype`, and integers keep their own."""
 
         def convert(array: Array) -> Any:
-            tensor = self.tensor(array)
-            return tensor.to(getattr(self.lib, dtype)) if array.dtype.kind == "f" else tensor
+            if array.dtype.kind == "f" and dtype == "bfloat16":  # which NumPy lacks
+                return self.tensor(array).to(self.lib.bfloat16)
+            return self.tensor(array.astype(dtype) if array.dtype.kind == "f" else array)
 
         return map_inputs(inputs, convert)
 

@@ -13,6 +13,7 @@ from ...protocols import Layout, Mode, ModelSpec, StepOutput, Trainable, Trainin
 from ...stopwatch import Block, Phases, time_block
 from ...trees import Arguments, outputs_in
 from .inspection import Inspecting
+from .kept import Kept
 from .loaded import has_batch_statistics, single
 from .objective import Objective, is_scores
 
@@ -180,6 +181,7 @@ class EagerRunner(Inspecting, Trainable):
         Return a checksum of this batch's gradients after two passes, as timed steps take them.
         """
         self._callable = self.lib.nn.parallel.DistributedDataParallel(self.model)
+        self._kept = Kept(self.lib, self.lib.nn.Module())  # DDP keeps its own state in the model
         for _ in range(2):
             self._backpropagate(batch)
         gradients = (p.grad for p in self._parameters.values() if p.grad is not None)
