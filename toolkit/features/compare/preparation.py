@@ -144,7 +144,7 @@ class Preparation:
         pair.candidate.write_state(built.buffers[1])  # which a trial may have replaced
         scene = Scene(self.config.batches.inputs(Stream.TRAINING), "train")
         constants = sort_buffers(
-            pair, built.buffers, scene, loaded, lambda: self._seeded_buffers(built)
+            pair, built.buffers, scene, loaded, lambda: self._seeded_buffers(pair, built)
         )
         if not self.config.weights:
             self.caveats += self._weight_caveats(pair, built)
@@ -163,11 +163,17 @@ class Preparation:
                 found = survey(workers, layouts)
         return found
 
-    def _seeded_buffers(self, built: Survey) -> list[str] | None:
-        if not (other := self._with_another_seed(0)):
-            return None
-        ours, theirs = built.buffers[0], other.buffers[0]
-        return [name for name in ours if measure_gap(ours[name], theirs.get(name)).error()]
+    def _seeded_buffers(self, pair: Pair, built: Survey) -> list[str] | None:
+        """One side may have loaded what the other draws."""
+        seeded = []
+        for side, first in enumerate(built.buffers):
+            if not (other := self._with_another_seed(side)):
+                return None
+            seeded.append(
+                {n for n in first if measure_gap(first[n], other.buffers[0].get(n)).error()}
+            )
+        links = pair.translation.link_of.items()
+        return [name for name, link in links if name in seeded[0] or seeded[1] & {*link.theirs}]
 
     def _weight_caveats(self, pair: Pair, built: Survey) -> list[str]:
         if were_built_alike(built.moments, pair):
@@ -176,9 +182,9 @@ class Preparation:
         if self._models[1].live:
             return [f'the candidate\'s weights differ and {replaced}. weights="own" tests them too']
         other = self._with_another_seed(1) if self._models[1].path else None
-        random = [name for name, (_, spread, _) in built.moments[1].items() if spread]
-        if other and 2 * sum(other.moments[0][n] == built.moments[1][n] for n in random) > len(
-            random
+        varied = [(name, found) for name, found in built.moments[1].items() if found[1]]
+        if other and 2 * sum(other.moments[0][name] == found for name, found in varied) > len(
+            varied
         ):
             return [
                 f"the weights that the candidate had loaded {replaced}. --weights own tests them"

@@ -43,7 +43,7 @@ def sort_buffers(
 ) -> Constants:
     """`built` holds each side's buffers as they were built, by its own names.
 
-    `seeded` returns those of the reference's that another seed changes, if it can be built again.
+    `seeded` returns those that another seed changes, if the models can be built again.
     """
     names = [name for name in linked_buffers(pair) if name not in loaded]
     ours, theirs = built[0], pair.translation.outward(built[1], names)
