@@ -89,7 +89,7 @@ class TorchRunner(EagerRunner):
         if tensor.layout != self.lib.strided:
             return super()._fill(tensor, values)
         tensor.copy_(
-            self.lib.from_numpy(np.require(values, requirements="CW")).reshape(tensor.shape)
+            self.lib.from_numpy(np.require(values, requirements=["C", "W"])).reshape(tensor.shape)
         )
 
     def _has_fixed_shape(self) -> bool:
