@@ -1,6 +1,7 @@
 """Takes both sides through one pass in step, giving each candidate layer the reference's input."""
 
 import difflib
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -132,6 +133,7 @@ class Replay:
             self._follow()
         finally:
             self.seen += [seen for frame in self._frames for seen in frame.seen]
+            self.seen.sort(key=lambda seen: self.order[seen.slot[0]] if seen.slot else math.inf)
             for worker in self.pair.workers:
                 with suppress(WorkerError):
                     if worker.alive:
@@ -162,7 +164,7 @@ class Replay:
         if theirs.failure and not ours.failure:
             layer = self._frames[-1].call[0] if self._frames else ROOT
             self.failure = Observation(
-                layer, "forward", "it fails", float("inf"), theirs.failure, None, theirs.source
+                layer, "forward", "it fails", math.inf, theirs.failure, None, theirs.source
             )
 
     def _at(

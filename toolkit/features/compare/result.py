@@ -71,6 +71,7 @@ class CompareResult:
             "parity.reason",
             "parity.untested",
             "parity.location_error",
+            "parity.layers",  # what a search saw on its way to the faults
             "parity.stages.*.reason",
             "parity.faults.*.source",
             "parity.faults.*.cause",
@@ -79,7 +80,6 @@ class CompareResult:
             "start_sha256",
             "parity.checks",
             "parity.input_checks",
-            "parity.layers",
             "parity.largest_error",
             "parity.tolerance",
             "parity.faults.*.error",
