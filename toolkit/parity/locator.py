@@ -62,7 +62,7 @@ class Locator:
                     continue
                 searches.append(search)
                 self.searches.append(search)
-                search.forward(lead.differs, thorough=lead.differs and not wrong)
+                search.forward(lead.differs, wrong)
                 if lead.backward and search.is_complete:
                     search.backward()
             found = self._new(searches, leads[0].step, known)

@@ -85,8 +85,8 @@ class Search:
         replay = self._replay(calls=calls).run()
         return not replay.is_complete or any(s.layer not in known for s in self._over(replay.seen))
 
-    def forward(self, differs: bool, thorough: bool) -> None:
-        """`differs` is so of the scene's outputs, and `thorough` if nothing explains that yet."""
+    def forward(self, differs: bool, known: Collection[str]) -> None:
+        """`differs` is so of the scene's outputs, and the `known` layers are wrong anyway."""
         for _ in range(_MAX_PASSES):
             replay = self.look()
             replaced = [seen.slot for seen in self.wrong if seen.slot]
@@ -97,7 +97,7 @@ class Search:
         if self._is_random and not (self.is_complete or replay.failure):
             self._leave_out_dropped_layers()
             replay = self.look()
-        if self._is_random and thorough and self.is_complete and not self.wrong:
+        if self._is_random and differs and not known and self.is_complete and not self.wrong:
             replay = self.look(draws_all=True)
         if replay.has_other_sizes and self.wrong:
             replay = self._with_any_size(replay)
@@ -107,7 +107,7 @@ class Search:
             self.has_float32 = True
             for phase, tolerance in _WITH_FLOAT32.items():
                 self._tolerances[phase] = max(tolerance, self._tolerances[phase])
-        if self.is_complete:
+        if self.is_complete and any(seen.layer not in known for seen in self.wrong):
             self._spare_the_harmless(differs, replay.order)
             self._excuse_rounding()
 

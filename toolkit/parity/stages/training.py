@@ -45,14 +45,13 @@ def judge_training(lab: Lab, obeys_training: bool, differs_anyway: bool) -> Find
         return Finding(untested=[f"training mode, in which the reference cannot run ({failure})"])
     finding = Finding(untested=[f"in training mode, {text}" for text in seen.untested])
     if differs_anyway:
-        finding.leads.append(Lead(scene, backward=True, is_random=seen.is_random))
+        finding.leads.append(Lead(scenes[-1], backward=True, is_random=seen.is_random))
         return finding
     seeds = _MANY_SEEDS if count_parameters(lab.pair.layout) <= _SMALL_MODEL else _SEEDS
     for seed in range(seeds if seen.is_random and len(scenes) > 1 else 1):
-        scene = replace(scene, seed=seed)
-        if seed and not (seen := lab.watch(scene) or seen):
-            continue
-        if _compare(lab, scene, seen, finding):
+        scene = replace(scene if seed < _SEEDS else scenes[-1], seed=seed)
+        found = lab.watch(scene) if seed else seen
+        if found and _compare(lab, scene, found, finding):
             return finding
     how = "with equal seeds" if seen.is_random else "and nothing in it is random"
     finding.stage = Stage("training", "match", f"largest error {finding.error:.1e} {how}")
