@@ -8,11 +8,11 @@ from click.core import ParameterSource
 from recipes.options.common import Recipe, optional, run_options, setting
 from recipes.options.models import MODEL, batch_options, candidate_options
 from recipes.options.sides import side_options, timing_options
-from recipes.options.types import BUDGET, TEXT, whole
+from recipes.options.types import BUDGET, TEXT, Listed, OrAuto, whole
 from toolkit.core import defaults
 from toolkit.runs.context import RunContext
 
-_DTYPE = click.Choice(defaults.DTYPES)
+_DTYPE, _DEVICE = click.Choice(defaults.DTYPES), click.Choice(["cpu", "cuda"])
 
 
 @click.command(cls=Recipe)
@@ -36,19 +36,34 @@ _DTYPE = click.Choice(defaults.DTYPES)
     "none",
     "Makes the candidate's dict of arrays from the reference's.",
 )
-@side_options
+@side_options(several=True)
 @optional(
-    "--reference-dtype float32|bfloat16|float16",
+    "--reference-dtype float32|bfloat16|float16|int8",
     _DTYPE,
     "auto",
     "Cast it to this. auto is as it is built.",
 )
 @optional(
-    "--candidate-dtype float32|bfloat16|float16",
-    _DTYPE,
+    "--candidate-dtype float32|bfloat16|float16|int8",
+    Listed(click.Choice([*defaults.DTYPES, "auto"]), drops_repeats=False),
     "auto",
     "The same. It is judged and timed in its dtype.",
 )
+@optional("--reference-device cpu|cuda", _DEVICE, "auto", "Its own device. auto is --device.")
+@optional("--candidate-device cpu|cuda", _DEVICE, "auto", "The same.")
+@optional(
+    "--dynamic-axes N[,N]|none",
+    OrAuto(Listed(whole(0, 7)), "none", ()),
+    "auto",
+    "The inputs' axes that an export leaves free. auto is the batch, and a sequence's length.",
+)
+@setting(
+    "--quantiser",
+    click.Choice(defaults.QUANTISERS),
+    "auto",
+    "ONNX Runtime's, for int8. auto is static for a model with convolutions.",
+)
+@optional("--keep-float LAYER[,LAYER]", Listed(TEXT), "none", "Layers that it leaves alone.")
 @setting("--mode", click.Choice(defaults.MODES), "auto", "auto trains where both sides can.")
 @setting("--probes", click.Choice(defaults.PROBES), "auto", "Try other batches, sizes and scales.")
 @setting(
@@ -71,15 +86,20 @@ def compare(context: RunContext, **options: Any) -> None:
     """Tell whether two implementations of a model agree, and which is faster.
 
     `match` means that the candidate can take the reference's place: as built, in float64, in
-    training mode, and on other batches, sizes and scales. A PyTorch file as --candidate-model makes
-    --candidate torch. --check passes only when parity is `match`.
-    """
-    from toolkit.features.compare.config import candidate_for, compare_configs
+    training mode, and on other batches, sizes and scales. --check passes only on `match`.
 
-    if click.get_current_context().get_parameter_source("candidate") is ParameterSource.DEFAULT:
-        chosen = candidate_for(options["candidate_model"], context.find)
-        options["candidate"] = context.settings["candidate"] = chosen
-    models = compare_configs(options, context.locate)
+    --candidate-model may be FILE.onnx or FILE.pt2, and chooses --candidate if that is left out. A
+    .pt2 can hold code, as a .py does: give only one that you trust. Lists in --candidate,
+    --candidate-dtype or --candidate-model give one table and one plot.
+    """
+    from toolkit.features.compare.config import compare_configs
+
+    source = click.get_current_context().get_parameter_source
+    unset = [role for role in ("reference", "candidate") if source(role) is ParameterSource.DEFAULT]
+    models = compare_configs(options | dict.fromkeys(unset), context.locate, context.find)
+    for role in unset:
+        chosen = [settings[role] for settings, _ in models]
+        context.settings[role] = chosen[0] if len(set(chosen)) == 1 else ",".join(chosen)
     if len(models) == 1:
         context.pool.start_early(models[0][1].sides)
     # Imported only now, so that a mistake is told at once, and the workers start meanwhile.

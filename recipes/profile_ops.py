@@ -40,7 +40,7 @@ def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -
     callback=_list_catalogue,
     help="Show the suites and their operators, and exit.",
 )
-@side_options
+@side_options()
 @optional(
     "--time-budget SECONDS",
     BUDGET,

@@ -17,7 +17,7 @@ from toolkit.runs.context import RunContext
 @click.command(cls=Recipe)
 @setting(f"--model {MODEL}", TEXT, "resnet50", "A zoo model, or your own.")
 @candidate_options
-@side_options
+@side_options()
 @setting("--batch-sizes N,...", Listed(whole(1, 65_536)), "16,8,4,2,1", "A row for each.")
 @optional(
     "--input-shape C,H,W",

@@ -36,7 +36,8 @@ def examined(workers, models, shape=SHAPE, rule=FLOAT64, **options):
         **{"model": models[0], "candidate_model": models[1]},
         **usual | options,
     )
-    (prepared := Preparation(config, partial(_revived, workers))).load()
+    (prepared := Preparation(config, partial(_revived, workers))).build()
+    prepared.choose_task()
     lab, constants = prepared.widen(rule, {})
     examination = Examination(prepared, lab, lambda _: None)
     examination.exactly(constants)

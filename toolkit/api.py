@@ -17,7 +17,7 @@ from .core import defaults
 from .core.errors import InputError, WorkerError
 from .core.errors import SamerunError as SamerunError
 from .core.files import scratch
-from .features.compare.config import candidate_for, compare_config
+from .features.compare.config import compare_config, settle_backends
 from .features.compare.job import Comparison
 from .features.compare.live import compare_live, is_module
 from .features.compare.result import CompareResult
@@ -28,9 +28,18 @@ from .parity.verdict import fault_line
 from .worker.flops.count import count_macs
 
 File = str | os.PathLike[str]
-Model = str | Callable[..., object]  # a module is callable too
-DtypeName = Literal["float32", "bfloat16", "float16"]
-BackendName = Literal["torch", "oneflow", "torch-compile", "oneflow-graph"]
+Model = File | Callable[..., object]  # a module is callable too
+DtypeName = Literal["float32", "bfloat16", "float16", "int8"]
+DeviceName = Literal["cpu", "cuda"]
+BackendName = Literal[
+    "torch",
+    "oneflow",
+    "torch-compile",
+    "oneflow-graph",
+    "onnxruntime",
+    "torch-export",
+    "aot-inductor",
+]
 GivenInputs = File | ArrayLike | Sequence[Any] | Mapping[str, Any]
 Names = File | Mapping[str, str | Sequence[str]]
 
@@ -39,7 +48,7 @@ def compare(
     model: Model,
     candidate_model: Model | None = None,
     *,
-    reference: BackendName = defaults.REFERENCE,
+    reference: BackendName | None = None,
     candidate: BackendName | None = None,
     reference_python: File | None = None,
     candidate_python: File | None = None,
@@ -60,12 +69,18 @@ def compare(
     convert: str | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     reference_dtype: DtypeName | None = None,
     candidate_dtype: DtypeName | None = None,
+    reference_device: DeviceName | None = None,
+    candidate_device: DeviceName | None = None,
+    dynamic_axes: Sequence[int] | None = None,
+    quantiser: Literal["auto", "dynamic", "static"] = "auto",
+    keep_float: Sequence[str] = (),
 ) -> CompareResult:
     """Do what `samerun compare` does, and return what its result.json would hold.
 
     The models may be two PyTorch modules, of which copies are compared in this process. Else each
     is a zoo name, "FILE.py:FUNC", or a function at the top level of a file, which its side runs in
-    a process of its own. Nothing is timed unless `time_budget` is given.
+    a process of its own. Either way the candidate may be an .onnx or .pt2 file. Nothing is timed
+    unless `time_budget` is given.
     """
     options = locals() | {
         "reference_python": reference_python and os.fspath(reference_python),
@@ -73,6 +88,7 @@ def compare(
         "weights": weights and os.fspath(weights),
         "input_shape": None if input_shape is None else tuple(map(int, input_shape)),
         "allocator": "auto",
+        "keep_float": [keep_float] if isinstance(keep_float, str) else keep_float,
     }
     if is_module(model) or is_module(candidate_model):
         return compare_live(options, _names(name_map), inputs)
@@ -80,11 +96,11 @@ def compare(
     options |= {
         "model": _model_text(model),
         "candidate_model": other,
-        "candidate": candidate or candidate_for(other, Path),
         "convert": convert and _model_text(convert),
         "batch_size": defaults.BATCH_SIZE if batch_size is None else batch_size,
         "save_checkpoint": "no",
     }
+    options |= settle_backends(options, Path)
     config = compare_config(options, Path, _names(name_map), _inputs(inputs))
     with scratch() as folder:
         try:
@@ -114,8 +130,8 @@ def count_flops(model: Any, /, *args: Any, **kwargs: Any) -> Cost:
 
 
 def _model_text(model: Model) -> str:
-    if isinstance(model, str):
-        return model
+    if isinstance(model, (str, os.PathLike)):
+        return os.fspath(model)
     name = getattr(model, "__qualname__", "")
     module = sys.modules.get(getattr(model, "__module__", ""))
     if module is None or not name.isidentifier() or getattr(module, name, None) is not model:

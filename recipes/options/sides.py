@@ -1,9 +1,11 @@
 """The options of every recipe that compares a candidate with a reference."""
 
+from collections.abc import Callable
+
 import click
 
-from recipes.options.common import group, optional, setting
-from recipes.options.types import FRACTION, TEXT
+from recipes.options.common import F, group, optional, setting
+from recipes.options.types import FRACTION, TEXT, Listed
 from toolkit.backends.registry import BACKENDS
 from toolkit.core import defaults
 
@@ -15,12 +17,18 @@ class _Backends(click.Choice[str]):
         self.choices, self.case_sensitive = BACKENDS.keys(), True  # type: ignore[assignment]
 
 
-side_options = group(
-    setting("--reference", _Backends(), defaults.REFERENCE, "The side that is trusted."),
-    setting("--candidate", _Backends(), defaults.CANDIDATE, "The side that is tested."),
-    optional("--reference-python PYTHON", TEXT, "auto", "Its interpreter, or its environment."),
-    optional("--candidate-python PYTHON", TEXT, "auto", "The same. auto is the backend's own."),
-)
+def side_options(several: bool = False) -> Callable[[F], F]:
+    """With `several`, the candidate is a list."""
+    kind = Listed(_Backends(), drops_repeats=False) if several else _Backends()
+    usage = f"--candidate {'|'.join(BACKENDS)}" if several else "--candidate"
+    return group(
+        setting("--reference", _Backends(), defaults.REFERENCE, "The side that is trusted."),
+        setting(usage, kind, defaults.CANDIDATE, "The side that is tested."),
+        optional("--reference-python PYTHON", TEXT, "auto", "Its interpreter, or its environment."),
+        optional("--candidate-python PYTHON", TEXT, "auto", "The same. auto is the backend's own."),
+    )
+
+
 timing_options = group(
     setting("--margin FRACTION", FRACTION, defaults.MARGIN, "Closer times are equivalent."),
     setting(

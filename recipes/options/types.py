@@ -40,25 +40,27 @@ class Shape(click.ParamType[tuple[int, ...]]):
 
 
 class Listed(click.ParamType[tuple[Any, ...]]):
-    """Values of another type, separated by commas, semicolons or spaces. Repeats are dropped."""
+    """Values of another type, separated by commas, semicolons or spaces."""
 
-    def __init__(self, item: click.ParamType[Any]) -> None:
-        self.item, self.name = item, f"list of {item.name}"
+    def __init__(self, item: click.ParamType[Any], drops_repeats: bool = True) -> None:
+        self.item, self.name, self._drops_repeats = item, f"list of {item.name}", drops_repeats
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not (items := re.findall(r"[^\s,;\[\]]+", value)):
             self.fail("it lists nothing.", param, ctx)
-        return tuple(dict.fromkeys(self.item.convert(item, param, ctx) for item in items))
+        values = [self.item.convert(item, param, ctx) for item in items]
+        return tuple(dict.fromkeys(values) if self._drops_repeats else values)
 
 
 class OrAuto(click.ParamType[Any]):
-    """Another type, or a word such as `auto`, which arrives as None."""
+    """Another type, or a word such as `auto`, which arrives as `meaning`."""
 
-    def __init__(self, other: click.ParamType[Any], word: str = "auto") -> None:
-        self.other, self.word = other, word
+    def __init__(self, other: click.ParamType[Any], word: str = "auto", meaning: Any = None):
+        self.other, self.word, self.meaning = other, word, meaning
         self.name = f"{other.name}|{word}"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not value.strip():
             self.fail(f"it is empty. Give a value, or {self.word}.", param, ctx)
-        return None if value.strip().lower() == self.word else self.other.convert(value, param, ctx)
+        is_word = value.strip().lower() == self.word
+        return self.meaning if is_word else self.other.convert(value, param, ctx)

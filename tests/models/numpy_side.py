@@ -50,10 +50,10 @@ class NumpyRunner(Runner):
 
 
 class NumpyConverter(NumpyRunner, Converter):
-    def convert(self, reference, seed, state, example, folder):
+    def convert(self, reference, seed, state, export):
         arrays = {}
         for place, layer in build_from_file(reference, seed, "Return one.").named_children():
             own = {name: state[name] for name in state if name.startswith(f"{place}.")}
             arrays |= own or {f"{place}.{type(layer).__name__}": []}
-        np.savez(folder / "model.npz", **arrays)
-        return ModelSpec(reference.function, folder / "model.npz")
+        np.savez(export.folder / "model.npz", **arrays)
+        return ModelSpec(reference.function, export.folder / "model.npz")

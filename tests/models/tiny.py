@@ -167,8 +167,10 @@ def asks_for_too_much():
 
 
 def aborts_in_float32():
+    """In a step of training, which comes after the float64 test."""
+
     def abort(net, x):
-        if x.dtype == lib.float32:
+        if x.dtype == lib.float32 and lib.is_grad_enabled():
             print("last words", file=sys.stderr)
             os.abort()
         return x

@@ -54,7 +54,8 @@ def test_a_converted_side_matches_is_timed_and_says_what_was_not_tested(tmp_path
     done, result = compared(tmp_path, "mlp", "--candidate=numpy", "--time-budget=0.2", "--check")
     assert (done.returncode, result["mode"], result["parity"]["rule"]) == (0, "infer", "float32")
     assert result["parity"]["largest_error"] < 1e-6 and len(result["parity"]["checks"]) == 3
-    assert "Untested   training, float64, probes and single layers, because numpy" in done.stderr
+    assert "Untested   training, because numpy can only infer" in done.stderr
+    assert "Untested   single layers, because numpy cannot be looked into" in done.stderr
     assert list(result["speed"]["phases"]) == ["forward"] and result["speed"]["ratio"] > 0
     assert (result["cost"]["macs"], result["sides"]["candidate"]["params"]) == (32 + 24, 40 + 27)
     store = Stored(tmp_path)

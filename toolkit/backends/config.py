@@ -56,13 +56,16 @@ class SidesConfig(TimingConfig):
     candidate: str
     reference_python: Path | None = None
     candidate_python: Path | None = None
+    reference_device: str | None = None  # instead of `device`
+    candidate_device: str | None = None
 
     @property
     def sides(self) -> list[WorkerSpec]:
         chosen = (self.reference, self.reference_python), (self.candidate, self.candidate_python)
+        devices = self.reference_device, self.candidate_device
         return [
-            WorkerSpec(role, BACKENDS[name], self.threads, self.timeout_s, python)
-            for role, (name, python) in zip(ROLES, chosen, strict=True)
+            WorkerSpec(role, BACKENDS[name], self.threads, self.timeout_s, python, device=device)
+            for role, (name, python), device in zip(ROLES, chosen, devices, strict=True)
         ]
 
     @property
@@ -72,6 +75,9 @@ class SidesConfig(TimingConfig):
 
 def checked_pythons(options: Options, locate: Locate) -> dict[str, Path]:
     """Return each `ROLE_python` that was given, as an interpreter with that side's framework."""
+    for role in ROLES:
+        if not options[f"{role}_python"] and (missing := BACKENDS[options[role]].missing):
+            raise InputError(missing)
     return {
         f"{role}_python": check_python(name, locate, role, BACKENDS[options[role]].framework)
         for role in ROLES

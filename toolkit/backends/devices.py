@@ -1,9 +1,9 @@
-"""Chooses the one device that both sides use."""
+"""Chooses the device of the sides that name none of their own."""
 
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,7 +48,7 @@ def cuda_obstacle(pool: Pool, specs: Sequence[WorkerSpec]) -> str | None:
     """
     if not has_nvidia_driver():
         return "this machine has no NVIDIA driver"
-    with pool.running(specs) as workers:
+    with pool.running([replace(spec, device=None) for spec in specs]) as workers:
         for worker in workers:
             name = f"{worker.spec.backend.name} {worker.info.version}"
             if not worker.info.sees_cuda:
@@ -62,11 +62,17 @@ def cuda_obstacle(pool: Pool, specs: Sequence[WorkerSpec]) -> str | None:
 
 def choose_device(pool: Pool, requested: str, specs: Sequence[WorkerSpec]) -> DeviceChoice:
     """Resolve auto, cpu or cuda. Asking for CUDA where it does not work is an error."""
+    for spec in (spec for spec in specs if spec.device == "cuda"):
+        if obstacle := cuda_obstacle(pool, [spec]):
+            raise SamerunError(f"--{spec.role}-device cuda cannot be used: {obstacle}.")
+    if not (others := [spec for spec in specs if not spec.device]):
+        return DeviceChoice(specs[0].device or "cpu", "requested")
     if requested == "cpu":
         return DeviceChoice("cpu", "requested")
-    obstacle = cuda_obstacle(pool, specs)
+    obstacle = cuda_obstacle(pool, others)
     if obstacle is None:
-        reason = "requested" if requested == "cuda" else "auto: both sides computed on the GPU"
+        who = "both sides" if len(others) == len(specs) else f"the {others[0].role}"
+        reason = "requested" if requested == "cuda" else f"auto: {who} computed on the GPU"
         return DeviceChoice("cuda", reason)
     if requested == "cuda":
         raise SamerunError(f"--device cuda cannot be used: {obstacle}. Use --device cpu or auto.")

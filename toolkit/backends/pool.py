@@ -54,7 +54,8 @@ class Pool:
                     )
                     raise WorkerError(f"{error}\n{remedy}") from error
             for worker, _ in started:
-                worker.info = replace(worker.info, gpu=worker.runner.use_device(device))
+                gpu = worker.runner.use_device(worker.spec.device or device)
+                worker.info = replace(worker.info, gpu=gpu)
                 self.described[worker.spec.role] = worker.info
             yield [worker for worker, _ in started]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ..core.errors import InputError, WorkerError, WorkerExhausted
-from ..worker.protocols import Converter, Inspectable, Runner, Trainable
+from ..worker.protocols import Converter, Graph, Inspectable, Runner, Trainable
 from ..worker.runners.eager.adapter import Adapter
 from ..worker.runners.eager.runner import EagerRunner
 from ..worker.server import Failure, Request, Session, WorkerInfo
@@ -32,6 +32,7 @@ class WorkerSpec:
     variables: Mapping[str, str] = field(default_factory=dict)
     log_name: str | None = None  # instead of the role
     less_memory: str = "Try a smaller --batch-size or --input-shape."
+    device: str | None = None  # instead of the one that all workers of a run share
 
 
 class Worker(ABC):
@@ -60,6 +61,10 @@ class Worker(ABC):
     @property
     def inspectable(self) -> Inspectable:
         return cast(Inspectable, self._needing(Inspectable))
+
+    @property
+    def graph(self) -> Graph:
+        return cast(Graph, self._needing(Graph))
 
     @property
     def converter(self) -> Converter:

@@ -1,5 +1,6 @@
 """The backends that can be a side of a comparison."""
 
+import importlib.util
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,11 +23,21 @@ class Backend:
     compiles: str | None = None  # the backend whose models it compiles
     queues_work: bool = False  # a call returns before its work is done, on a CPU too
     profiled_devices: tuple[str, ...] = ("cpu", "cuda")  # where its profiler gives kernel times
+    suffix: str | None = None  # of its models, if they are files
+    extra: str | None = None  # samerun's that installs it
+    modules: tuple[str, ...] = ()  # which that extra brings
 
     @property
     def eager(self) -> "Backend":
         """The same framework in the mode that can be looked into."""
         return BACKENDS[self.compiles] if self.compiles else self
+
+    @property
+    def missing(self) -> str | None:
+        """Say what samerun's own interpreter lacks of it, and how to get that."""
+        absent = [name for name in self.modules if not importlib.util.find_spec(name)]
+        remedy = f"Run `pip install 'samerun[{self.extra}]'`."
+        return f"{self.name} needs {', '.join(absent)}. {remedy}" if absent else None
 
     def python(self) -> Path:
         """Return its interpreter, whose environment is built on first use."""
@@ -52,6 +63,16 @@ BACKENDS = {
         _ONEFLOW,
         replace(_TORCH, name="torch-compile", runner="pytorch:CompiledRunner", compiles="torch"),
         replace(_ONEFLOW, name="oneflow-graph", runner="oneflow:GraphRunner", compiles="oneflow"),
+        Backend(
+            "onnxruntime",
+            "graphs.onnxruntime:OnnxRunner",
+            "onnxruntime",
+            suffix=".onnx",
+            extra="onnx",
+            modules=("onnx", "onnxruntime", "onnxscript"),
+        ),
+        Backend("torch-export", "graphs.exported:ExportRunner", "torch", suffix=".pt2"),
+        Backend("aot-inductor", "graphs.compiled:AotRunner", "torch", suffix=".pt2"),
     )
 }
 

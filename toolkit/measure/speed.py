@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import median, quantiles
 
 from ..backends.config import Allocator
 from ..backends.registry import ROLES
@@ -25,6 +25,7 @@ class SideSpeed:
     samples_per_s: float
     busy_cores: float
     system_allocator_step_ms: float | None  # as in a plain script: from few blocks, so rough
+    p95_ms: float | None = None  # of single steps
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,12 @@ def _phase(name: str) -> Callable[[Block], float]:
 def _side_speed(blocks: Sequence[Block], system: Sequence[Block], batch_size: int) -> SideSpeed:
     step_s = median(block.total_s for block in blocks)
     wall_s = sum(block.total_s for block in blocks)
+    calls = [seconds for block in blocks for seconds in block.some_calls_s]
     return SideSpeed(
         step_ms=1000 * step_s,
         phases_ms={name: 1000 * median(map(_phase(name), blocks)) for name in blocks[0].phases_s},
         samples_per_s=batch_size / step_s,
         busy_cores=sum(block.cpu_s for block in blocks) / wall_s,
         system_allocator_step_ms=1000 * median(b.total_s for b in system) if system else None,
+        p95_ms=1000 * quantiles(calls, n=20, method="inclusive")[-1] if len(calls) > 1 else None,
     )

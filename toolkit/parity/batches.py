@@ -58,6 +58,7 @@ class Batches:
     size: int
     sample_shape: tuple[int, ...]
     real: RealInputs | None = None
+    has_fixed_size: bool = False  # a side takes no other number of samples
 
     def inputs(self, stream: Stream, index: int = 0) -> Inputs:
         """Return the next samples of the real inputs, which start again at their end, or noise."""

@@ -61,6 +61,8 @@ def first_faults(pair: Pair, searches: Sequence[Search], step: int) -> list[tupl
             cause = (
                 f"{what} {search.scene.name}".strip() + f": {amount_text(seen.error, seen.defect)}"
             )
+            if search.coarse and not seen.defect:
+                cause += ", which is more than rounding explains"
             fault = Fault(seen.layer, seen.phase, cause, step, seen.error, source=seen.source)
             first.setdefault(seen.layer, (fault, search))
     return list(first.values())

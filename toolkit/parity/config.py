@@ -53,5 +53,10 @@ def settle_pair(options: Options, locate: Locate, names: NameMap | None) -> dict
         else resolve_model(text, locate, BACKENDS[options[role]].framework)
         for text, role in zip(texts, ROLES, strict=True)
     )
+    for role, source in zip(ROLES, (ours, theirs), strict=True):
+        suffix = source.path.suffix.lower() if source.path and source.spec.is_file else None
+        if suffix not in (None, BACKENDS[options[role]].suffix):
+            able = " or ".join(name for name, one in BACKENDS.items() if one.suffix == suffix)
+            raise InputError(f"{options[role]} cannot run {source}. Give --{role} {able}.")
     models = {"model": ours, "candidate_model": replace(theirs, names=names)}
     return models | checked_pythons(options, locate)

@@ -1,5 +1,6 @@
 """The two sides of a comparison with their models, rebuilt whenever a stage asks or one crashes."""
 
+from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,8 @@ from .batches import Batches, Stream
 from .outputs import paired_gaps
 from .pair import LEARNING_RATE, Pair, load_models, pair_up
 from .pairing import Pairing
-from .rules import FLOAT32, Rule
-from .tensors import Gap, group_errors
+from .rules import FLOAT32, ROUNDING, Rule, rounded
+from .tensors import Gap, group_errors, measure_gap
 from .zoo import ModelSource
 
 
@@ -88,8 +89,38 @@ def seen_of(ours: Ran, theirs: Ran) -> Seen:
     return Seen(ours, theirs, gaps, pairs.twins, pairs.untested)
 
 
+def float_error(seen: Seen) -> float:
+    """Leave out the integers, because rounding may flip an argmax."""
+    errors = group_errors(seen.gaps).items()
+    return max(
+        (e for name, e in errors if "integers" not in (seen.gaps[name].defect or "")), default=0
+    )
+
+
+class Watcher(ABC):
+    """Plays scenes on both sides."""
+
+    batches: Batches
+    is_fixed: bool  # the candidate declares one shape, and fails on any other
+
+    @property
+    def usual(self) -> Scene:
+        return Scene(self.batches.inputs(Stream.EVALUATION), name="in evaluation mode")
+
+    @abstractmethod
+    def run(self, side: int, scene: Scene, trained: list[str] | None = None) -> Ran:
+        """OneFlow aborts where PyTorch raises, so a worker's death is the model's failure too."""
+
+    def watch(self, scene: Scene) -> Seen | None:
+        """Return None if the reference cannot run the scene, or makes no numbers of it."""
+        ours = self.run(0, scene)
+        if ours.failure or not all(g.reference_finite for g in seen_of(ours, ours).gaps.values()):
+            return None
+        return seen_of(ours, self.run(1, scene))
+
+
 @dataclass
-class Lab:
+class Lab(Watcher):
     pair: Pair
     setup: Setup
     batches: Batches
@@ -97,12 +128,36 @@ class Lab:
     revive: Callable[[], Sequence[Worker]]  # replaces the workers that have died
     dtype: str  # of the pair
 
-    @property
-    def usual(self) -> Scene:
-        return Scene(self.batches.inputs(Stream.EVALUATION), name="in evaluation mode")
+    def __post_init__(self) -> None:
+        self.is_fixed = self.pair.candidate_layout.has_fixed_shape
 
     def rebuild(self, dtype: str) -> None:
         self.pair, self.dtype = self.setup.build(self.revive(), dtype), dtype
+
+    def widen_reference(self, dtype: str) -> None:
+        """Set the reference in float64 against the candidate as built, on weights of `dtype`.
+
+        Each side keeps the constants that it has made, because to round a table may break it.
+        """
+        setup, workers = self.setup, self.revive()
+        layouts = load_models(workers, setup.models, setup.seed, setup.dtypes)
+        pair = replace(pair_up(workers, layouts, setup.pairing), apart=setup.apart)
+        pair.reference.cast("float64")
+        made = pair.reference.read("state", [n for n in setup.start if n not in pair.parameters])
+        for name, values in setup.start.items():
+            is_made = name in made and name not in pair.layout.statistics
+            if not (is_made and measure_gap(made[name], values).error() <= ROUNDING[dtype]):
+                pair.reference.write_state({name: rounded(values, dtype)})
+                made.pop(name, None)
+        if setup.own_start is None:
+            changed = [name for name in setup.start if name not in made]
+            for tensors in pair.reference_state(changed):
+                pair.candidate.write_state(pair.translation.inward(tensors))
+        else:
+            pair.candidate.write_state(setup.own_start)
+            for tensors in pair.reference_state(pair.parameters):
+                pair.reference.write_state({n: rounded(v, dtype) for n, v in tensors.items()})
+        self.pair, self.dtype = pair, OWN_DTYPE
 
     def rewind(self) -> None:
         if all(worker.alive for worker in self.pair.workers):
@@ -111,7 +166,6 @@ class Lab:
             self.rebuild(self.dtype)
 
     def run(self, side: int, scene: Scene, trained: list[str] | None = None) -> Ran:
-        """OneFlow aborts where PyTorch raises, so a worker's death is the model's failure too."""
         try:
             return self.pair.inspected[side].run(scene, trained)
         except WorkerExhausted:
@@ -119,13 +173,6 @@ class Lab:
         except WorkerError as error:
             self.rewind()
             return Ran(failure=str(error).partition("\n")[0], is_fatal=True)
-
-    def watch(self, scene: Scene) -> Seen | None:
-        """Return None if the reference cannot run the scene, or makes no numbers of it."""
-        ours = self.run(0, scene)
-        if ours.failure or not all(g.reference_finite for g in seen_of(ours, ours).gaps.values()):
-            return None
-        return seen_of(ours, self.run(1, scene))
 
     def response(self, scene: Scene, ours: Ran) -> float:
         """Return how far the reference's floats move when all that it is given is rounded once."""

@@ -46,7 +46,8 @@ class Locator:
                 )
         elif stage.verdict != "match" and (reason := _excuse(finding, searches)):
             finding.stage, finding.faults = replace(stage, verdict="match", reason=reason), []
-            finding.error = max((seen.error for s in searches for seen in s.seen), default=0)
+            if not finding.excuse:
+                finding.error = max((seen.error for s in searches for seen in s.seen), default=0)
 
     def _follow(self, leads: Sequence[Lead], rule: Rule, known: Collection[str]) -> list[Search]:
         searches: list[Search] = []
@@ -96,6 +97,10 @@ def _excuse(finding: Finding, searches: Sequence[Search]) -> str | None:
         return f"the sides draw other numbers, from equal distributions in {some(random)}"
     if all(lead.is_random and lead.differs for lead in finding.leads):
         return "the sides draw in another order, and each layer agrees from an equal seed"
-    if finding.error < _SLIGHT and any(search.has_float32 for search in searches):
+    if (
+        finding.error < _SLIGHT
+        and not finding.excuse
+        and any(search.has_float32 for search in searches)
+    ):
         return f"float32 inside the model adds up to {finding.error:.1e}, and each layer agrees"
-    return None
+    return finding.excuse

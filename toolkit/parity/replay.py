@@ -15,7 +15,8 @@ from ..worker.protocols import Cut, LayerCall, Place, Scene, Stop
 from .draws import FALSE_ALARM_RATE, distribution_fault
 from .links import same_order
 from .pair import Pair
-from .tensors import Gap, gradient_gap, group_errors, measure_gap
+from .rules import rounded
+from .tensors import Gap, gradient_gap, group_errors, measure_gap, with_masks_of
 
 ROOT = ""  # the dotted name of the model itself
 _AGREES = 1e-2  # enough to tell one tensor from another, in any dtype
@@ -121,6 +122,7 @@ class Replay:
     jitter: Callable[[Array], Array] | None = None  # moves what the reference goes on with
     draws_all: bool = False  # also where one draw agrees, as it may by chance
     any_size: bool = False  # a layer's input of another size is a fault, and not its caller's code
+    coarse: str | None = None  # the candidate's dtype, to which both sides' inputs are rounded
 
     def run(self) -> "Replay":
         self.seen: list[Observation] = []
@@ -193,8 +195,13 @@ class Replay:
         cuts: tuple[list[Cut], list[Cut]] = [], []
         for slot, twin in slots.items():
             values, like, tracked = ours.values[twin], theirs.values[slot], ours.tracked[twin]
-            cuts[0].append(Cut(twin, twin, tracked, self.jitter and self.jitter(values)))
+            given = None
+            if self.coarse:
+                given = values = rounded(values, self.coarse) if self.coarse != "int8" else values
+            cuts[0].append(Cut(twin, twin, tracked, self.jitter(values) if self.jitter else given))
             shaped = values.reshape(like.shape) if values.size == like.size else values
+            if self.coarse:
+                shaped = with_masks_of(like, shaped)
             cuts[1].append(Cut(slot, twin, tracked, shaped))
         return cuts
 
@@ -203,7 +210,8 @@ class Replay:
         (place, index), values = slot, ours.values[twin]
         if slot in self.harmless:
             return False
-        gap = _gap(values, theirs.values[index])
+        own = theirs.values[index]
+        gap = _gap(with_masks_of(own, values) if self.coarse else values, own)
         is_last = place[:2] == ("exit", ROOT)
         if frame.call in self.random:
             return True

@@ -1,13 +1,16 @@
 """How close is close enough, in each dtype. A rule is a value that the procedure is given."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..core.arrays import Array
-from .tensors import Gap
+from .tensors import MASK, Gap
 from .verdict import TOLERANCE, Check, RuleName, summarise
+
+_HUGE = 1e30  # a mask, which must stay finite
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class Rule:
     gradient_tolerance: float
     update_tolerance: float
     layer_tolerances: dict[str, float]  # by phase
+    # A layer may be off by as much as it moves when its inputs move by this share.
+    layer_jitter: float = 16 * 2.0**-23
+    coarse: str | None = None  # the candidate's dtype, if that is below float32
 
     def within(self, noise: float, quantity: str, step: int, gaps: dict[str, Gap]) -> Check:
         floor = self.gradient_tolerance if quantity.endswith("gradients") else self.tolerance
@@ -30,9 +36,15 @@ class Rule:
     def jittered(self, values: Array, rng: np.random.Generator) -> Array:
         if values.dtype.kind != "f":
             return values
-        return np.asarray(
-            values * (1 + self.jitter * rng.standard_normal(values.shape)), self.dtype
-        )
+        # Integers have one step for all their values.
+        scale = np.abs(values[np.abs(values) < MASK]).max(initial=0) if self.is_int8 else values
+        with np.errstate(invalid="ignore", over="ignore"):
+            moved = values + scale * self.jitter * rng.standard_normal(values.shape)
+            return np.asarray(np.where(np.abs(values) < _HUGE, moved, values), self.dtype)
+
+    @property
+    def is_int8(self) -> bool:
+        return self.coarse == "int8"
 
 
 FLOAT64 = Rule(
@@ -58,7 +70,9 @@ FLOAT32 = Rule(
     # A gradient is a sum over the whole batch, whose terms largely cancel.
     layer_tolerances={"forward": 3e-6, "backward": 1e-3, "buffers": 1e-4},
 )
+# The largest relative error of one rounding. For int8: half a 7-bit step, of the largest value.
 ROUNDING = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+ROUNDING["int8"] = 1 / 126
 RULES = {rule.dtype: rule for rule in (FLOAT64, FLOAT32)}
 
 
@@ -71,6 +85,24 @@ def is_narrow(dtype: str) -> bool:
 
 
 def rule_as_built(dtype: str) -> Rule:
-    """Below float32, only a layer that is off by many roundings stands out."""
-    tolerances = dict.fromkeys(FLOAT32.layer_tolerances, 32 * ROUNDING[dtype])
-    return replace(FLOAT32, layer_tolerances=tolerances) if is_narrow(dtype) else FLOAT32
+    """Below float32, a layer stands out if it is off by more than a few roundings explain."""
+    if not is_narrow(dtype):
+        return FLOAT32
+    rounding, is_int8 = ROUNDING[dtype], dtype == "int8"
+    return replace(
+        FLOAT32,
+        dtype="float32" if is_int8 else "float64",  # of the reference
+        jitter=rounding / math.sqrt(3),
+        layer_tolerances=dict.fromkeys(FLOAT32.layer_tolerances, (8 if is_int8 else 4) * rounding),
+        layer_jitter=(1 if is_int8 else 4) * rounding,
+        coarse=dtype,
+    )
+
+
+def rounded(values: Array, dtype: str) -> Array:
+    """Round floats to the digits of this dtype, but not to its range."""
+    if values.dtype.kind != "f":
+        return values
+    fractions, exponents = np.frexp(np.where(np.abs(values) < _HUGE, values, 0))
+    near = np.ldexp(np.rint(fractions / ROUNDING[dtype]) * ROUNDING[dtype], exponents)
+    return np.asarray(np.where(np.abs(values) < _HUGE, near, values))

@@ -3,9 +3,10 @@
 import copy
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ..backends.proxy import together
@@ -13,15 +14,15 @@ from ..worker.protocols import LayerCall, Place, Scene
 from .batches import Stream, generator
 from .pair import Pair
 from .replay import Observation, Replay, Slot, owner, shared_calls
-from .rules import FLOAT32, Rule
+from .rules import Rule
 
 # Two ways to hold one thing, such as a mask, differ grossly. A slighter difference is arithmetic.
 _GROSS = 1e-2
-_ROUNDINGS = 16  # how many float32 roundings of its input a layer may be off by
 _FLOAT32_INSIDE = 1e-9  # float64 alone never leaves an error as large
 _WITH_FLOAT32 = {"forward": 2e-6, "backward": 1e-5}
 # Other frameworks' float32 kernels lose more than their input explains: OneFlow's BatchNorm, 3e-5.
 _ACROSS_FRAMEWORKS = 1e-4
+_JITTERS = 4
 _MAX_PASSES = 24
 _MAX_VALUES = 1 << 28  # that further passes may move
 
@@ -36,13 +37,20 @@ class Search:
 
     def __init__(self, pair: Pair, scene: Scene, rule: Rule, is_random: bool = False) -> None:
         self._pair, self.scene, self._rule, self._is_random = pair, scene, rule, is_random
+        self.coarse = rule.coarse
         self._tolerances = dict(rule.layer_tolerances)
-        if rule.headroom and len({w.spec.backend.framework for w in pair.workers}) > 1:
+        if (
+            rule.headroom
+            and not rule.coarse
+            and len({w.spec.backend.framework for w in pair.workers}) > 1
+        ):
             self._tolerances["forward"] = _ACROSS_FRAMEWORKS
         self._harmless: set[Slot] = set()
+        self._allowed: dict[Slot | None, float] = {}  # the errors that rounding explains
         self._calls: list[LayerCall] = []
         self._any_size, self._dropped = False, set[str]()
         self.random: set[LayerCall] = set()
+        self.fused: dict[tuple[str, ...], list[Place]] = {}
         self.seen: list[Observation] = []
         self.is_complete, self.has_float32, self.values = False, bool(rule.headroom), 0
 
@@ -60,15 +68,20 @@ class Search:
         self._calls = [
             c for c in shared_calls(ours or [], theirs or []) if c[0] not in self._dropped
         ]
+        if self._rule.is_int8 and theirs:
+            self.fused = fused_calls(self._pair, theirs)
+            self._harmless |= {(place, 0) for places in self.fused.values() for place in places}
 
     def _replay(self, **changes: Any) -> Replay:
-        usual = Replay(self._pair, self.scene, self._calls, self._tolerances["forward"])
+        tolerance = self._tolerances["forward"]
+        usual = Replay(self._pair, self.scene, self._calls, tolerance, coarse=self._rule.coarse)
         known = {"random": self.random, "harmless": {*self._harmless}, "any_size": self._any_size}
         given: dict[str, Any] = known | changes
         return replace(usual, **given)
 
     def _over(self, seen: Iterable[Observation]) -> list[Observation]:
-        return [one for one in seen if one.error > self._tolerances[one.phase]]
+        over = (one for one in seen if one.error > self._tolerances[one.phase])
+        return [one for one in over if one.error > self._allowed.get(one.slot, 0)]
 
     def look(self, **changes: Any) -> Replay:
         """Take a pass whose observations replace those so far, even if a worker dies in it."""
@@ -108,6 +121,8 @@ class Search:
             for phase, tolerance in _WITH_FLOAT32.items():
                 self._tolerances[phase] = max(tolerance, self._tolerances[phase])
         if self.is_complete and any(seen.layer not in known for seen in self.wrong):
+            if self._rule.coarse:  # where most that differs is rounding
+                self._excuse_rounding()
             self._spare_the_harmless(differs, replay.order)
             self._excuse_rounding()
 
@@ -190,12 +205,34 @@ class Search:
 
     def _excuse_rounding(self) -> None:
         """Move the reference's inputs by some roundings. A layer that moves further is in order."""
-        slight = {s.slot: s.error for s in self.wrong if s.slot and s.error < _GROSS}
-        if not (self.has_float32 and slight):
-            return
-        rule = replace(FLOAT32, dtype=self._rule.dtype, jitter=_ROUNDINGS * FLOAT32.jitter)
-        moved = self._replay(jitter=partial(rule.jittered, rng=generator(0, Stream.JITTER))).run()
-        # The two causes add in squares.
-        limits = {slot: math.sqrt(2) * error for slot, error in slight.items()}
-        excused = {s.slot for s in moved.seen if s.slot and s.error > limits.get(s.slot, math.inf)}
-        self.seen = [seen for seen in self.seen if seen.slot not in excused]
+        coarse, rng = self._rule.coarse, generator(0, Stream.JITTER)
+        rule = replace(self._rule, jitter=self._rule.layer_jitter)
+        # Whether a choice such as a router's flips is chance, so it gets several tries.
+        for _ in range(_JITTERS if coarse else 1):
+            largest = math.inf if coarse else _GROSS
+            slight = {s.slot: s.error for s in self.wrong if s.slot and s.error < largest}
+            if not (self.has_float32 and slight):
+                return
+            with self._pair.jittered(self.scene.inputs, rule, weights_too=rule.is_int8):
+                moved = self._replay(jitter=partial(rule.jittered, rng=rng)).run()
+            for seen in moved.seen:  # the two causes add in squares
+                if seen.error > math.sqrt(2) * slight.get(seen.slot, math.inf):  # type: ignore[arg-type]
+                    self._allowed[seen.slot] = seen.error / math.sqrt(2)
+
+
+def fused_calls(pair: Pair, places: Sequence[Place]) -> dict[tuple[str, ...], list[Place]]:
+    """`torch.ao` puts several layers' work into the first, and Identity in the others' place.
+
+    Return each such run of layers, and the places within it.
+    """
+    ours, theirs = pair.layout.kinds, pair.candidate_layout.kinds
+    runs: dict[tuple[str, ...], list[Place]] = {}
+    layers: tuple[str, ...] = ()
+    for before, place in pairwise(places):
+        layer, twin = place[1], pair.pairing.layers.get(place[1], "")
+        is_hollow = theirs.get(twin) == "Identity" != ours[layer]
+        if place[0] == "enter" and before[0] == "exit" and is_hollow:
+            layers = layers if layers[-1:] == (before[1],) else (before[1],)
+            within = runs.pop(layers, [])
+            runs[layers := (*layers, layer)] = [*within, before, place]
+    return runs

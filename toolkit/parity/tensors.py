@@ -18,7 +18,8 @@ ABSOLUTE_FLOOR = 1e-12
 # this share of the median scale, both hold zero.
 _ZERO = 2e-6
 # Additive masks start here. The values beside them are compared apart, at a scale of at least 1.
-_MASK = 9e3
+MASK = 9e3
+_LOWEST = 6e4  # of float16, nearly
 _PIECE_VALUES = 1 << 22
 NOT_FINITE = "NaN or infinity on one side"
 
@@ -79,10 +80,10 @@ def measure_gap(reference: Array | None, candidate: Array | None) -> Gap:
         mean = float(np.abs(distance, out=distance).mean())
     sizes = (*_rms_and_largest(ours), *_rms_and_largest(distance))
     gap = Gap(*sizes, mean=mean, reference_finite=reference_finite)
-    if gap.reference_largest >= _MASK:
-        rest = np.abs(ours) < _MASK
+    if gap.reference_largest >= MASK:
+        rest = np.abs(ours) < MASK
         scale = float(np.abs(ours[rest]).max(initial=1))
-        if rest.any() and scale < _MASK / 10:
+        if rest.any() and scale < MASK / 10:
             return replace(gap, beside_masks=float(distance[rest].max()) / scale)
     return gap
 
@@ -106,6 +107,14 @@ def _in_pieces(ours: Array, theirs: Array) -> Gap:
         all(gap.reference_finite for gap in gaps),
         max(gap.beside_masks for gap in gaps),
     )
+
+
+def with_masks_of(other: Array, values: Array) -> Array:
+    """Each dtype masks with its own lowest number. Take the other's, where both tensors mask."""
+    if other.size != values.size or values.dtype.kind != "f" or not (values <= -_LOWEST).any():
+        return values
+    other = other.reshape(values.shape)
+    return np.where((values <= -_LOWEST) & (other <= -_LOWEST), other, values)
 
 
 def gradient_gap(reference: Array | None, candidate: Array | None) -> Gap:

@@ -1,9 +1,10 @@
 """Turns the checks into match, mismatch or inconclusive."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from ..core.errors import some
 from ..worker.protocols import StepOutput
 from .tensors import Gap, group_errors, joint_gap
 
@@ -15,6 +16,7 @@ _MIN_SENSITIVITY = 10
 WIDEST_TOLERANCE = 0.1
 
 Verdict = Literal["match", "mismatch", "inconclusive"]
+_BY_GRAVITY = "match", "inconclusive", "mismatch"
 RuleName = Literal["float64", "float32"]
 
 # What is compared, and the phase of training that it belongs to.
@@ -98,6 +100,8 @@ class Fault:
     settings: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # reference, candidate
     cured: bool | None = None  # whether the reference's settings made the layer agree
     source: str | None = None  # file:line, in the candidate's code
+    layers: tuple[str, ...] = ()  # all of them, where a graph has made one node of several
+    origin: Literal["graph", "optimiser"] | None = None  # in a graph: as stored, or as it is run
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,16 @@ class LayerError:
 
     layer: str
     error: float
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of the first output, over so many samples."""
+
+    cosine: float  # the mean of the samples'
+    top1: float | None  # the share of rows with their largest value in the same place
+    error: float  # relative L2
+    samples: int
 
 
 @dataclass(frozen=True)
@@ -133,6 +147,8 @@ class Parity:
     stages: tuple[Stage, ...] = ()
     steps_dtype: RuleName = "float64"  # of `steps` and `checks`
     input_checks: tuple[Check, ...] = ()  # of the gradients of the inputs
+    agreement: Agreement | None = None
+    sensitive: tuple[LayerError, ...] = ()  # below float32: each layer's own error, worst first
 
 
 def amount_text(error: float, defect: str | None) -> str:
@@ -140,13 +156,29 @@ def amount_text(error: float, defect: str | None) -> str:
 
 
 def fault_text(fault: Fault) -> str:
-    place = "" if fault.layer is None else f"{fault.layer or 'the model itself'}, "
+    names = [layer or "the model itself" for layer in fault.layers or [fault.layer]]
+    place = "" if fault.layer is None else f"{some(names, 4).replace(', ', ' + ')}, "
     patch = {None: "", True: "; patching that cures it", False: "; patching that does not cure it"}
     return f"{place}{fault.phase}: {fault.cause}{patch[fault.cured]}"
 
 
 def fault_line(fault: Fault) -> str:
     return fault_text(fault) + (f" ({fault.source})" if fault.source else "")
+
+
+def worst_of(parity: Parity, stages: Sequence[Stage], faults: Sequence[Fault]) -> Parity:
+    """Give it the verdict of the first of the worst stages, and a mismatch its faults."""
+    worst = max(stages, key=lambda stage: _BY_GRAVITY.index(stage.verdict))
+    if worst.verdict != "mismatch" or not faults:
+        return replace(parity, verdict=worst.verdict, reason=worst.reason)
+    more = f" (the first of {len(faults)} faults)" if len(faults) > 1 else ""
+    return replace(
+        parity, verdict="mismatch", reason=fault_text(faults[0]) + more, faults=(*faults,)
+    )
+
+
+def ranked(errors: Iterable[LayerError]) -> tuple[LayerError, ...]:
+    return tuple(sorted(errors, key=lambda one: -one.error))
 
 
 def find_faults(checks: Sequence[Check]) -> tuple[Fault, ...]:

@@ -19,12 +19,13 @@ _DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 ZOO: dict[str, dict[str, Any]] = _DATA["pairs"]
 TORCHVISION_ONLY: list[str] = _DATA["torchvision_only"]
 DEFAULT_INPUT_SHAPE = (3, 224, 224)
+GRAPH_SUFFIXES = ".onnx", ".pt2"
 _ON_PYTORCH = "torch", "torchvision", "torchaudio", "transformers", "timm", "diffusers"
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A function that builds a model: in a user's file, or else in the framework's own zoo."""
+    """A function that builds a model, in a user's file or in a zoo. A graph's file has none."""
 
     function: str
     path: Path | None = None
@@ -37,7 +38,7 @@ class ModelSource:
     live: Any = field(default=None, repr=False)  # a module of this process, instead of a function
 
     def __str__(self) -> str:
-        return f"{self.path.name}:{self.function}" if self.path else self.function
+        return ":".join(filter(None, (self.path.name if self.path else "", self.function)))
 
     @property
     def zoo_entry(self) -> dict[str, Any]:
@@ -63,6 +64,8 @@ def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> N
 def resolve_model(text: str, locate: Locate = Path, framework: str = "oneflow") -> ModelSource:
     """Look a name up, in any case, or find a file. `locate` turns its name into a path."""
     name = text.strip()
+    if name.lower().endswith(GRAPH_SUFFIXES):
+        return ModelSource("", readable(locate(name), "the model file"))
     known = [*ZOO, *(TORCHVISION_ONLY if framework != "oneflow" else ())]
     key = _DATA["aliases"].get(name.lower(), name.lower())
     if key in known:
@@ -111,7 +114,8 @@ def split_models(text: str, locate: Locate) -> list[str]:
     """Return the models of `a,b` or `all`. The name of a file that exists may hold commas."""
     if text.strip().lower() == "all":
         return list(ZOO)
-    file = text.strip().rpartition(":")[0]
+    file = text.strip()
+    file = file if file.lower().endswith(GRAPH_SUFFIXES) else file.rpartition(":")[0]
     if file and os.path.isfile(locate(file)):
         return [text.strip()]
     return [item.strip() for item in text.split(",") if item.strip()] or [text]

@@ -51,6 +51,7 @@ def examine(folder: Path) -> Iterator[Diagnosis]:
             "oneflow": _oneflow(pool, oneflow),
         }
         yield from found.values()
+        yield _onnx(pool)
         yield _cuda(pool, [spec for spec in (torch, oneflow) if found[spec.role].state == "ok"])
     yield (usable := _store(store := Store.locate(folder)))
     if usable.state == "ok":
@@ -88,6 +89,21 @@ def _oneflow(pool: Pool, spec: WorkerSpec) -> Diagnosis:
     return Diagnosis(
         "absent", "oneflow", f"not built yet ({oneflow_env.SIZE_GB} GB in {place})", remedy
     )
+
+
+def _onnx(pool: Pool) -> Diagnosis:
+    backend = BACKENDS["onnxruntime"]
+    if backend.missing:
+        detail, _, remedy = backend.missing.partition(". ")
+        return Diagnosis("absent", backend.name, detail, remedy)
+    try:
+        with pool.running([WorkerSpec(backend.name, backend, 1, _TIMEOUT_S)]) as (worker,):
+            info = worker.info
+    except WorkerError as error:
+        remedy = "Install it again, with `pip install --force-reinstall onnxruntime`."
+        return Diagnosis("broken", backend.name, str(error).splitlines()[0], remedy)
+    exporter = f"onnx {version('onnx')} and onnxscript {version('onnxscript')}"
+    return Diagnosis("ok", backend.name, f"{info.version} with {exporter}")
 
 
 def _cuda(pool: Pool, specs: list[WorkerSpec]) -> Diagnosis:
@@ -133,7 +149,10 @@ def _compiler() -> Diagnosis:
     if command := compiler.find_compiler():
         return Diagnosis("ok", "compiler", " ".join(command))
     return Diagnosis(
-        "absent", "compiler", "only --binarize and torch-compile need it", compiler.REMEDY
+        "absent",
+        "compiler",
+        "only --binarize, torch-compile and aot-inductor need it",
+        compiler.REMEDY,
     )
 
 

@@ -21,6 +21,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(t in str(error).lower() for t in _OUT_OF_MEMORY)
 
 
+def model_failure(error: Exception) -> str:
+    """Return what a model has raised, as a finding. To run out of memory is none."""
+    if is_out_of_memory(error):
+        raise error
+    return one_line(error)
+
+
 def input_failure(inputs: Any) -> tuple[str, str]:
     """Return what to say, and the remedy, when a model refuses one array or a dict of arrays."""
     if not isinstance(inputs, dict):

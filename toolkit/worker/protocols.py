@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ..core.arrays import Array, Inputs, Output, Tensors
+from .failures import model_failure
 from .stopwatch import Block
 
 OWN_DTYPE = "own"  # a model stays as its function built it
@@ -38,6 +39,11 @@ class ModelSpec:
     example: Inputs | None = None  # gives lazy layers their shapes
     module: Any = None  # instead of the function, for a runner in the caller's process
 
+    @property
+    def is_file(self) -> bool:
+        """It has no function, because `path` is a graph."""
+        return not self.function
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -54,6 +60,9 @@ class Layout:
     dtype: str = "float32"  # of most of its weights
     cannot_train: str | None = None  # why
     has_fixed_shape: bool = False  # it declares that it takes one input shape only
+    inputs: list[str] = field(default_factory=list)  # the names of what it takes
+    batch_size: int | None = None  # the only one that a graph declares
+    files: list[Path] = field(default_factory=list)  # that hold a graph and its weights
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,7 @@ class Ran:
     is_random: bool = False  # it drew from a global generator
     failure: str | None = None  # what the model raised
     is_fatal: bool = False  # or how its worker died
+    is_refused: bool = False  # or why the inputs are outside what it declares
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,48 @@ class LayerSettings:
     is_builtin: bool = False  # its class is the framework's
 
 
+@dataclass(frozen=True)
+class Boundary:
+    """A tensor that passes into a layer or out of one."""
+
+    values: Array
+    maker: str | None  # the layer whose own code made it. None for the model's input
+    source: str | None = None
+    after: list[int] = field(default_factory=list)  # the boundaries that this code had in hand
+    passers: list[str] = field(default_factory=list)  # the layers that gave it to one of theirs
+
+
+@dataclass(frozen=True)
+class Node:
+    operator: str
+    inputs: list[str]
+    outputs: list[str]
+    scope: str | None = None  # the innermost module that it came from, by the exporter's name
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A graph that is ready to be run node by node."""
+
+    nodes: list[Node]  # each after those that it reads from
+    values: dict[str, Any]  # its inputs, and some constants. The runner supplies the others
+    outputs: dict[str, str]  # the value behind each output's path
+
+
+@dataclass(frozen=True)
+class Export:
+    """How a converter is to make the candidate."""
+
+    example: Inputs
+    folder: Path
+    dtype: str = OWN_DTYPE
+    dynamic_axes: list[int] | None = None  # None leaves the choice to it
+    quantiser: str = "auto"
+    calibration: list[Inputs] = field(default_factory=list)
+    keep_float: list[str] = field(default_factory=list)
+
+
 class Runner(Protocol):
     """Every side. It is made from a number of threads, and holds one model at a time."""
 
@@ -153,6 +205,18 @@ class Runner(Protocol):
 
     @abstractmethod
     def time_block(self, calls: int) -> Block: ...
+
+    def run(self, scene: Scene, trained: list[str] | None = None) -> Ran:
+        """Report a failure, and raise none. With `trained`, take a gradient on those outputs."""
+        try:
+            output = self.infer(scene.inputs)
+        except Exception as error:
+            return Ran(failure=model_failure(error))
+        return Ran(
+            {str(at): one for at, one in enumerate(output)}
+            if isinstance(output, list)
+            else {"": output}
+        )
 
     def import_ahead(self) -> None:
         """Import what the runtime would on first use. The host asks while it is busy itself."""
@@ -228,8 +292,11 @@ class Inspectable(Runner, Protocol):
         """A layer that has no entry cannot be reached."""
 
     @abstractmethod
-    def run(self, scene: Scene, trained: list[str] | None = None) -> Ran:
-        """With `trained`, also take the gradient of a loss on those outputs."""
+    def trace(self, scene: Scene, inside: list[str]) -> list[Boundary] | None:
+        """Return each tensor at a layer's boundary, in order, or None if they are too large.
+
+        In the own code of the layers `inside`, the result of every operator counts too.
+        """
 
     @abstractmethod
     def list_places(self, scene: Scene, backward: bool) -> list[Place] | None:
@@ -268,9 +335,33 @@ class Inspectable(Runner, Protocol):
         return {}
 
 
+class Graph(Runner, Protocol):
+    """Its model is a file. A `level` is how far the runtime optimises that."""
+
+    @abstractmethod
+    def describe_file(self) -> Layout:
+        """Say all of the loaded model. `load` says little, because its time is measured."""
+
+    @abstractmethod
+    def levels(self) -> list[str]:
+        """Return them in order, from the graph as it is stored to what the runtime runs."""
+
+    @abstractmethod
+    def run_level(self, level: str, scene: Scene) -> Ran: ...
+
+    @abstractmethod
+    def open_graph(self, level: str, inputs: Inputs, sizes: list[int]) -> Opened | None:
+        """Return None if it has no nodes to show. Constants of these `sizes` are wanted."""
+
+    @abstractmethod
+    def run_node(self, index: int, given: dict[str, Any], dithers: bool) -> dict[str, Any] | str:
+        """Return its outputs, or what it raised. `dithers` moves integer weights by a rounding."""
+
+
 class Converter(Runner, Protocol):
     @abstractmethod
-    def convert(
-        self, reference: ModelSpec, seed: int, state: Tensors, example: Inputs, folder: Path
-    ) -> ModelSpec:
-        """Write the reference, with this state, into `folder`. Return what `load` then takes."""
+    def convert(self, source: ModelSpec, seed: int, state: Tensors, export: Export) -> ModelSpec:
+        """Make its file from a PyTorch model with this state, or from another file.
+
+        Return what `load` then takes.
+        """

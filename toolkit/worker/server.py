@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Literal
 
 import numpy as np
@@ -57,6 +58,7 @@ class Session:
 
     def __init__(self) -> None:
         self.targets: list[Any] = [self]
+        self._seconds: dict[str, float] = {}
 
     def start(self, runner: str, threads: int, is_early: bool) -> WorkerInfo:
         """`runner` is a class: MODULE:NAME within `runners`, or FILE.py:NAME."""
@@ -85,6 +87,10 @@ class Session:
         if not (mallopt(_M_TRIM_THRESHOLD, -1) and mallopt(_M_MMAP_MAX, 0)):
             raise RuntimeError("malloc refused the settings. Use --allocator system.")
 
+    def seconds_of(self, method: str) -> float:
+        """Return how long the last request of this name took."""
+        return self._seconds[method]
+
     def peak_resident_bytes(self) -> int:
         """Return the most memory that this process has held in RAM."""
         if sys.platform == "linux":
@@ -97,8 +103,10 @@ class Session:
 
     def answer(self, request: Request) -> Any:
         try:
-            method = getattr(self.targets[request.target], request.method)
-            return method(*request.args, **request.kwargs)
+            method, started = getattr(self.targets[request.target], request.method), perf_counter()
+            value = method(*request.args, **request.kwargs)
+            self._seconds[request.method] = perf_counter() - started
+            return value
         except Exception as error:
             # By its code, because a runner from a file has its own copy of the class.
             if getattr(error, "exit_code", None) == InputError.exit_code:

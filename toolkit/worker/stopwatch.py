@@ -5,13 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 Phases = dict[str, Callable[[], object]]
 
 _LEAD_IN = 5  # an untimed call for each so many
+_KEPT_CALLS = 64  # of a block, for percentiles
 _QUIET_SLICE_S = 0.002
 # Intel's OpenMP keeps its threads spinning for 200 ms after their last job; GNU's for a few.
 _QUIET_LIMIT_S = 0.25
@@ -25,6 +26,7 @@ class Block:
     phases_s: dict[str, float]
     cpu_s: float
     page_faults: float
+    some_calls_s: tuple[float, ...] = field(default=(), repr=False, compare=False)  # evenly spread
 
     @property
     def total_s(self) -> float:
@@ -42,7 +44,7 @@ def time_block(phases: Phases, synchronize: Callable[[], None], calls: int) -> B
     totals = dict.fromkeys(phases, 0.0)
     synchronize()
     cpu_start, faults_start = time.process_time(), _page_faults()
-    last = time.perf_counter()
+    ends = [last := time.perf_counter()]
     for _ in range(calls):
         for name, phase in phases.items():
             phase()
@@ -50,11 +52,13 @@ def time_block(phases: Phases, synchronize: Callable[[], None], calls: int) -> B
             now = time.perf_counter()
             totals[name] += now - last
             last = now
+        ends.append(last)
     block = Block(
         calls,
         {name: total / calls for name, total in totals.items()},
         (time.process_time() - cpu_start) / calls,
         (_page_faults() - faults_start) / calls,
+        tuple(ends[at + 1] - ends[at] for at in range(0, calls, 1 + calls // _KEPT_CALLS)),
     )
     _wait_until_quiet()
     return block

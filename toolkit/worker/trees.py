@@ -99,6 +99,13 @@ def with_tensors(lib: Any, value: Any, tensors: Sequence[Any]) -> Any:
     return map_tensors(lib, value, lambda _: next(remaining))
 
 
+def parameter_names(model: Any) -> list[str]:
+    try:
+        return list(inspect.signature(model.forward).parameters)
+    except ValueError:  # a traced module has no signature
+        return []
+
+
 def as_arguments(model: Any, inputs: Any) -> Arguments:
     """Return `args` and `kwargs` for one input, or for a dict of several.
 

@@ -1,7 +1,10 @@
 """What a comparison is asked to do, checked before any long work."""
 
+import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ...backends.config import Options
 from ...backends.proxy import WorkerSpec
@@ -28,6 +31,9 @@ class CompareConfig(PairConfig, BatchConfig):
     save_checkpoint: str = "auto"
     reference_dtype: str | None = None
     candidate_dtype: str | None = None
+    dynamic_axes: tuple[int, ...] | None = None
+    quantiser: str = "auto"
+    keep_float: tuple[str, ...] = ()
 
     @property
     def dtypes(self) -> list[str]:
@@ -38,9 +44,16 @@ class CompareConfig(PairConfig, BatchConfig):
         return self.model.live is not None
 
     @property
+    def has_graph(self) -> bool:
+        return any(BACKENDS[name].suffix for name in (self.reference, self.candidate))
+
+    @property
     def sides(self) -> list[WorkerSpec]:
         live = replace(BACKENDS["torch"], runner="live:LiveRunner")
-        return [replace(spec, backend=live) if self.is_live else spec for spec in super().sides]
+        return [
+            replace(spec, backend=live) if self.is_live and not spec.backend.suffix else spec
+            for spec in super().sides
+        ]
 
     def __post_init__(self) -> None:
         """Hold a caller from Python to the ranges that Click holds the command to."""
@@ -52,6 +65,11 @@ class CompareConfig(PairConfig, BatchConfig):
             "margin must be from 0 to under 1": 0 <= self.margin < 1,
             "timeout must be over 0": self.timeout_s > 0,
             "device must be auto, cpu or cuda": self.device in ("auto", "cpu", "cuda"),
+            "a side's device must be cpu or cuda": {self.reference_device, self.candidate_device}
+            <= {None, "cpu", "cuda"},
+            "--quantiser and --keep-float need --candidate-dtype int8": "int8" in self.dtypes
+            or (self.quantiser == "auto" and not self.keep_float),
+            "quantiser must be auto, dynamic or static": self.quantiser in defaults.QUANTISERS,
             "mode must be auto, train or infer": self.mode in defaults.MODES,
             "probes must be auto or none": self.probes in defaults.PROBES,
             f"a dtype must be one of {', '.join(defaults.DTYPES)}": set(self.dtypes)
@@ -74,32 +92,80 @@ def compare_config(
     weights = readable(locate(weights), "the weights file") if weights and not is_own else None
     if isinstance(convert, str):
         convert = function_source(convert.strip(), locate, "the file of --convert")
+    kept = tuple(options["keep_float"] or ())
     return CompareConfig.of(
-        options, **pair, **batch, weights=weights, own_weights=is_own, convert=convert
+        options,
+        **pair,
+        **batch,
+        weights=weights,
+        own_weights=is_own,
+        convert=convert,
+        keep_float=kept,
     )
 
 
-def candidate_for(model: str, locate: Locate) -> str:
-    """Return the backend of a --candidate-model that comes without --candidate."""
-    files = [locate(text.rpartition(":")[0]) for text in split_models(model, locate) if ":" in text]
-    return "torch" if files and all(map(is_pytorch_file, files)) else defaults.CANDIDATE
+def backend_of(model: str, locate: Locate) -> str | None:
+    """Return the one that a graph's file calls for."""
+    suffix = Path(model.strip().lower()).suffix
+    if suffix == ".pt2":
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(locate(model)) as archive:
+            if any("/aotinductor/" in name for name in archive.namelist()):
+                return "aot-inductor"
+    return next((name for name, one in BACKENDS.items() if one.suffix == suffix), None)
 
 
-def compare_configs(options: Options, locate: Locate) -> list[tuple[dict[str, str], CompareConfig]]:
-    """Return the settings and the config of each model that the command line lists."""
-    models, others = (split_models(options[key], locate) for key in ("model", "candidate_model"))
-    if [other.lower() for other in others] == ["same"]:
-        others *= len(models)
-    if len(others) != len(models):
+def settle_backends(options: Options, locate: Locate) -> dict[str, str]:
+    """Choose the reference and the candidate by their models and dtypes, where they are None."""
+    model, other = options["model"], options["candidate_model"]
+    is_same, dtype = other.strip().lower() == "same", options["candidate_dtype"]
+    file = locate(other.rpartition(":")[0]) if ":" in other else None
+    candidate = backend_of(model if is_same else other, locate)
+    if is_same and dtype == "int8":
+        candidate = "onnxruntime"
+    elif (file and is_pytorch_file(file)) or (is_same and (dtype or options["candidate_device"])):
+        candidate = candidate or "torch"
+    return {
+        "reference": options["reference"] or backend_of(model, locate) or defaults.REFERENCE,
+        "candidate": options["candidate"] or candidate or defaults.CANDIDATE,
+    }
+
+
+def compare_configs(
+    options: Options, locate: Locate, find: Locate
+) -> list[tuple[dict[str, str], CompareConfig]]:
+    """Return the settings and the config of each pair that the command line lists.
+
+    Lists go in step, and a single value serves all pairs. `find` is `locate` without provenance.
+    """
+    lists: dict[str, list[Any]] = {
+        **{key: split_models(options[key], locate) for key in ("model", "candidate_model")},
+        **{key: options[key] or [None] for key in ("candidate", "candidate_dtype")},
+    }
+    models, others = lists["model"], lists["candidate_model"]
+    counts = {key: len(values) for key, values in lists.items() if len(values) > 1}
+    if len(models) > 1 and [other.lower() for other in others] != ["same"]:
+        counts["candidate_model"] = len(others)
+    if len({*counts.values()}) > 1:
+        first, *rest = (f"--{key.replace('_', '-')} {n}" for key, n in counts.items())
         raise InputError(
-            f"--model names {len(models)} and --candidate-model {len(others)}. "
-            "Give a candidate for each model, in the same order."
+            f"{first.replace(' ', ' names ')} and {' and '.join(rest)}. Give a candidate for each "
+            "model, in the same order, and lists of one length."
         )
-    if len(models) > 1 and (
+    if len(set(models)) > 1 and (
         options["name_map"] or str(options["weights"] or "own").lower() != "own"
     ):
         raise InputError("--weights and --name-map belong to one model. Give one --model.")
     names = read_name_map(locate(options["name_map"])) if options["name_map"] else None
-    inputs = real_inputs(options["inputs"], locate)
-    pairs = [{"model": a, "candidate_model": b} for a, b in zip(models, others, strict=True)]
-    return [(pair, compare_config({**options, **pair}, locate, names, inputs)) for pair in pairs]
+    inputs, configs = real_inputs(options["inputs"], locate), []
+    for index in range(max(counts.values(), default=1)):
+        pair = {key: values[index % len(values)] for key, values in lists.items()}
+        pair["candidate_dtype"] = (
+            None if pair["candidate_dtype"] == "auto" else pair["candidate_dtype"]
+        )
+        pair |= settle_backends({**options, **pair}, find)
+        own = {**options, **pair}
+        if counts and pair["candidate_dtype"] != "int8" and "int8" in lists["candidate_dtype"]:
+            own |= {"quantiser": "auto", "keep_float": None}
+        settings = {key: value or "auto" for key, value in pair.items()}
+        configs.append((settings, compare_config(own, locate, names, inputs)))
+    return configs

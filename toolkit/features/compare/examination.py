@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ...parity import blame
 from ...parity.lab import Lab, seen_of
@@ -13,18 +14,17 @@ from ...parity.stages.as_built import judge_as_built
 from ...parity.stages.constants import Constants, judge_constants
 from ...parity.stages.exact import judge_exact
 from ...parity.stages.finding import Finding
-from ...parity.stages.probes import judge_probes, scale_scenes
+from ...parity.stages.probes import agrees_exactly, judge_probes, scale_scenes
 from ...parity.stages.settings import judge_settings
 from ...parity.stages.training import judge_training, training_scenes
 from ...parity.tensors import NOT_FINITE
-from ...parity.verdict import Fault, Parity, Stage, fault_text
+from ...parity.verdict import Fault, Parity, Stage, ranked, worst_of
 from ...worker.protocols import OWN_DTYPE
 from .preparation import Preparation
 
 log = logging.getLogger(__name__)
 
 _ORDER = "constants", "as_built", "float64", "float32", "training", "probes", "settings"
-_VERDICTS = "match", "inconclusive", "mismatch"
 
 
 class Examination:
@@ -88,7 +88,8 @@ class Examination:
         if has_probes:
             log.info("Probes")
             has_fixed_size = bool(self._config.candidate_model.zoo_entry.get("fixed_size"))
-            self._settle("probes", judge_probes(lab, usual, self._differs, has_fixed_size))
+            agrees = None if self._differs else partial(agrees_exactly, lab, usual)
+            self._settle("probes", judge_probes(lab, agrees, has_fixed_size))
             scenes += scale_scenes(lab.batches)[1:2]  # small inputs show an eps
         self._settle("settings", judge_settings(lab, scenes, self._of_layers(), self._differs))
         log.info("Each side as it is built")
@@ -126,30 +127,32 @@ class Examination:
         stages = [stage for name in _ORDER if name in findings and (stage := findings[name].stage)]
         main, built = findings.get(self._lab.rule.dtype), findings.get("as_built")
         first = main.stage if main and main.stage else Stage("", exact.verdict, exact.reason)
-        worst = max([first, *stages], key=lambda stage: _VERDICTS.index(stage.verdict))
         parity = replace(
             exact,
-            verdict=worst.verdict,
-            reason=worst.reason,
             stages=tuple(stages),
             untested=tuple(dict.fromkeys(self._untested())),
             location_error=self._locator.obstacle,
         )
         if main and first.verdict == "match":  # perhaps by the layers alone
             parity = replace(parity, faults=(), largest_error=main.error)
-        if worst.verdict == "mismatch" and (faults := self._faults()):
-            more = f" (the first of {len(faults)} faults)" if len(faults) > 1 else ""
-            layers = blame.layer_errors(self._locator.searches)
-            parity = replace(
-                parity, reason=fault_text(faults[0]) + more, faults=(*faults,), layers=layers
-            )
-        elif worst.verdict == "match" and not built:
+        differs = any(stage.verdict == "mismatch" for stage in (first, *stages))
+        parity = worst_of(parity, [first, *stages], faults := self._faults() if differs else [])
+        if faults:
+            exactly = [search for search in self._locator.searches if not search.coarse]
+            parity = replace(parity, layers=blame.layer_errors(exactly))
+        elif parity.verdict == "match" and not built:
             return replace(parity, verdict="inconclusive", reason="stopped before the last stage")
         if built and built.stage and is_narrow(self._dtype):
             both = f"{built.stage.reason}; widened, {parity.reason}"
-            parity = replace(parity, reason=both if parity.verdict == "match" else parity.reason)
+            coarse = [search for search in self._locator.searches if search.coarse]
             return replace(
-                parity, rule=self._dtype, largest_error=built.error, tolerance=built.tolerance
+                parity,
+                reason=both if parity.verdict == "match" else parity.reason,
+                rule=self._dtype,
+                largest_error=built.error,
+                tolerance=built.tolerance,
+                agreement=built.agreement,
+                sensitive=ranked(blame.layer_errors(coarse)),
             )
         return parity
 

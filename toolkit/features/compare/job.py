@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from statistics import median
 
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
@@ -20,27 +20,22 @@ from ...measure.counts import compared_with, count_operations
 from ...measure.flops import summarise_cost
 from ...measure.speed import Speed, summarise_speed
 from ...measure.timing import Sample, time_pairs
-from ...parity.batches import Stream
+from ...parity.inference.judge import Judge
 from ...parity.lab import Lab
-from ...parity.pair import LARGE_MODEL, Reference, count_parameters
+from ...parity.pair import LARGE_MODEL, count_parameters
 from ...parity.precision import train_freely
-from ...parity.procedure import ParityTest, compare_inference
+from ...parity.procedure import ParityTest
 from ...parity.rules import FLOAT32, FLOAT64, Rule
-from ...parity.verdict import Parity, Stage
-from ...parity.weights import (
-    make_start,
-    read_weights,
-    save_checkpoint,
-    start_from,
-    state_digest,
-    state_of,
-)
+from ...parity.verdict import Parity
+from ...parity.weights import read_weights, save_checkpoint, state_digest
 from ...worker.flops.counters import Counters
-from ...worker.protocols import Converter, Inspectable, Layout, Trainable, TrainingBatch
+from ...worker.protocols import Inspectable, Layout, Trainable, TrainingBatch
+from ...worker.runners.pytorch import TorchRunner
 from .config import CompareConfig
 from .examination import Examination
 from .preparation import Preparation
 from .result import CompareResult, SideInfo
+from .shipping import Shipping
 from .step_timer import StepTimer, stage_inference, stage_pair
 
 log = logging.getLogger(__name__)
@@ -62,7 +57,8 @@ class Comparison(Job[CompareResult]):
         self._config, self._pool, self._folder = config, pool, folder
 
     def run(self) -> CompareResult:
-        with nullcontext() if self._config.is_live else scratch() as self._spill:
+        needs_none = self._config.is_live and not self._config.has_graph
+        with nullcontext() if needs_none else scratch() as self._spill:
             return self._run()
 
     def _run(self) -> CompareResult:
@@ -108,10 +104,11 @@ class Comparison(Job[CompareResult]):
                         )
                 return workers
 
-            if all(worker.can(Trainable) and worker.can(Inspectable) for worker in workers):
-                self._examine(Preparation(config, revive, self._spill), rule, weights)
+            prepared = Preparation(config, revive, self._spill)
+            if all(w.can(Trainable) and w.can(Inspectable) for w in workers) and prepared.build():
+                self._examine(prepared, rule, weights)
             else:
-                self._compare_outputs(workers, weights)
+                self._compare_inference(revive, weights)
             if config.is_live:
                 self.note(cost_error="samerun.count_flops counts a live module")
             else:
@@ -119,7 +116,8 @@ class Comparison(Job[CompareResult]):
                 self._count(revive())
 
     def _examine(self, prepared: Preparation, rule: Rule, weights: Tensors) -> None:
-        config, layouts = self._config, prepared.load()
+        config, layouts = self._config, prepared.layouts
+        prepared.choose_task()
         self._describe(prepared.revive(), layouts)
         self.note(mode="train" if prepared.trains else "infer")
         self.note(loss=prepared.task.loss if prepared.trains else None)
@@ -152,44 +150,23 @@ class Comparison(Job[CompareResult]):
         self.note(parity=parity)
         self._note_speed(Speed())
 
-    def _compare_outputs(self, workers: Sequence[Worker], weights: Tensors) -> None:
-        config, (reference, candidate) = self._config, workers
-        unable = " and ".join(
-            w.spec.backend.name for w in workers if not (w.can(Trainable) and w.can(Inspectable))
-        )
-        if config.mode == "train" or config.convert:
-            raise InputError(
-                f"{unable} can only infer, so it takes neither --mode train nor --convert."
-            )
+    def _compare_inference(self, revive: Callable[[], list[Worker]], weights: Tensors) -> None:
+        config = self._config
         self.note(mode="infer")
-        models, inputs = [m.spec for m in config.models], config.batches.inputs(Stream.EVALUATION)
-        layout, start = reference.runner.load(models[0], config.seed, "float32"), cast(State, {})
-        is_one_model = config.model == config.candidate_model
-        if is_one_model and reference.can(Trainable) and candidate.can(Converter) and self._folder:
-            loaded = Reference(reference.trainable, layout, layout.parameters)
-            if config.weights:
-                start = start_from(loaded, weights, config.weights)
-            else:
-                start = (
-                    state_of(loaded) if config.own_weights else make_start(loaded, config.batches)
-                )
-            self._keep_start(start, layout)
-            loaded.load(start)
-            (folder := self._folder / "converted").mkdir()
-            models[1] = candidate.converter.convert(
-                models[0], config.seed, dict(start), inputs, folder
-            )
-        elif weights:
-            raise InputError(f"--weights cannot be given to {unable}. Load them in the model file.")
-        else:
-            self._caveat(f"each side kept its own weights, because {unable} takes none")
-        self._describe(workers, [layout, candidate.runner.load(models[1], config.seed, "float32")])
-        parity = compare_inference([w.runner for w in workers], config.batches, config.steps)
-        untested = f"training, float64, probes and single layers, because {unable} can only infer"
-        stage = Stage("as_built", parity.verdict, parity.reason)
-        self._note_parity(replace(parity, untested=(untested,), stages=(stage,)))
-        self._note_caveats(workers)
-        self._stage = partial(stage_inference, models, config.seed, dict(start), inputs)
+        shipping = Shipping(config, revive, self._folder or self._spill or Path(), self._spill)
+        sides = shipping.prepare(weights)
+        weights.clear()
+        if shipping.start:
+            self._keep_start(shipping.start, sides.layouts[0])
+        self._describe(sides.workers, sides.layouts)
+        self.note(caveats=tuple(shipping.caveats), batch_size=sides.batches.size)
+        self._note_caveats(sides.workers)
+        judge = Judge(sides, config.steps, config.probes == "auto")
+        parity = judge.run()
+        untested = f"training, because {shipping.unable} can only infer"
+        self._note_parity(replace(parity, untested=(untested, *parity.untested)))
+        self.note(caveats=(*self.result.caveats, *judge.caveats))
+        self._stage = partial(stage_inference, sides.loadings, sides.usual.inputs)
 
     def _note_caveats(self, workers: Sequence[Worker]) -> None:
         for worker in workers:
@@ -213,6 +190,8 @@ class Comparison(Job[CompareResult]):
                 **{key: getattr(worker.info, key) for key in ("version", "python", "numpy", "gpu")},
                 params=count_parameters(layout),
                 dtype=layout.dtype,
+                device=worker.spec.device or self._device,
+                file_bytes=sum(file.stat().st_size for file in layout.files) or None,
             )
             for worker, model, layout in zip(workers, self._config.models, layouts, strict=True)
         }
@@ -254,7 +233,7 @@ class Comparison(Job[CompareResult]):
             (w, replace(m, example=sample)) for w, m in zip(workers, config.models, strict=True)
         ]
         self.note(cost_error="it counts PyTorch models only")
-        for worker, model in [s for s in sides if s[0].spec.backend.framework == "torch"][:1]:
+        for worker, model in [s for s in sides if s[0].can(TorchRunner)][:1]:
             try:
                 counted = worker.attach(Counters).own(model.spec, config.seed, sample)
                 self.note(cost=summarise_cost(counted), cost_side=worker.spec.role, cost_error=None)
@@ -294,8 +273,11 @@ class Comparison(Job[CompareResult]):
             time_pairs(timer.open_round, config.time_budget_s, config.seed, record)
         finally:
             with shielded():
-                speed = summarise_speed(samples, config.allocator, config.batch_size, config.margin)
-                self.note(memory=timer.memory)
+                size = self.result.batch_size or config.batch_size
+                speed = summarise_speed(samples, config.allocator, size, config.margin)
+                loads = {role: median(seconds) for role, seconds in timer.loads_s.items()}
+                sides = {r: replace(s, load_s=loads.get(r)) for r, s in self.result.sides.items()}
+                self.note(memory=timer.memory, sides=sides)
                 self._note_speed(speed)
 
     def _note_speed(self, speed: Speed) -> None:

@@ -12,7 +12,7 @@ from ...backends.registry import ROLES
 from ...core.job import Outcome
 from ...measure.speed import Speed
 from ...parity.precision import Precision
-from ...parity.rules import RULES
+from ...parity.rules import RULES, rule_as_built
 from ...parity.verdict import PHASES, Parity, Step, fault_line
 from ...report.cost_text import kind_table
 from ...report.page import COLOURS, embed, new_plot, render
@@ -20,12 +20,12 @@ from ...report.terminal import Table
 from . import report as text
 from .config import CompareConfig
 from .result import CompareResult
-from .words import names_text
+from .words import agreement_text, names_text
 
 _SMALLEST = 1e-17  # where a log axis shows an error of 0
 _LARGEST = 1e3  # and one of infinity or NaN
 _RED = "#b3261e"
-_MAX_LABELS = 3
+_MAX_LABELS, _MAX_BARS = 3, 15
 _MARKERS = {"reference": "o", "candidate": "x"}
 _QUANTITY_STYLES = ("kD", "C4o-", "C7v-", "C9s-", "C2^-", "C8*", "C5P-")
 
@@ -34,6 +34,7 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
     parity, precision, speed = result.parity, result.precision, result.speed
     drawn = {
         "layers": [layer_errors(parity)] if parity.layers else [],
+        "sensitive": [sensitive_layers(parity)] if parity.sensitive else [],
         "parity": [float64_errors(parity)] if parity.steps else [],
         "precision": [losses(result), float32_errors(precision)] if precision.steps else [],
         "speed": [step_times(speed), pair_ratios(speed)] if speed.sides else [],
@@ -48,6 +49,7 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
         notes=text.notes(config, result),
         faults=list(map(fault_line, parity.faults)),
         names=result.inferred_names and names_text(result.inferred_names),
+        agreement=agreement_text(parity),
         speed_text=text.speed_text(speed),
         precision_text=text.precision_text(precision),
         plots={section: list(map(embed, axes)) for section, axes in drawn.items()},
@@ -141,13 +143,22 @@ def layer_errors(parity: Parity) -> Axes:
             fontsize=8,
             parse_math=False,
         )
-    axes.axhline(
-        RULES[parity.steps_dtype].layer_tolerances["forward"],
-        color=_RED,
-        linestyle="--",
-        label="tolerance",
-    )
+    rule = RULES[parity.steps_dtype]
+    if any(stage.name == "layers" for stage in parity.stages):
+        rule = rule_as_built(parity.rule)
+    axes.axhline(rule.layer_tolerances["forward"], color=_RED, linestyle="--", label="tolerance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return axes
+
+
+def sensitive_layers(parity: Parity) -> Axes:
+    worst = parity.sensitive[:_MAX_BARS]
+    axes = new_plot(f"Own error in {parity.rule}", "relative error", "", 1.2 + 0.2 * len(worst))
+    axes.barh(range(len(worst)), [min(one.error, 1) for one in worst], color=COLOURS["candidate"])
+    names = [(one.layer or "the model itself")[-40:] for one in worst]
+    axes.set_yticks(range(len(worst)), names, fontsize=8, parse_math=False)
+    axes.invert_yaxis()
+    axes.grid(False)
     return axes
 
 

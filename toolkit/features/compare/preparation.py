@@ -32,7 +32,7 @@ from ...parity.tensors import measure_gap
 from ...parity.weights import make_start, start_from, state_of
 from ...parity.zoo import names_between
 from ...worker.conversion import WeightConverter
-from ...worker.protocols import Layout, Scene
+from ...worker.protocols import Scene
 from .config import CompareConfig
 
 log = logging.getLogger(__name__)
@@ -50,19 +50,23 @@ class Preparation:
     inferred: NameMap | None = None
     other_weights: list[str] = field(default_factory=list)  # under --weights own
 
-    def load(self) -> list[Layout]:
-        """Build each model as it is, and see what it can do."""
+    def build(self) -> bool:
+        """Build each model as it is, and say whether both can be widened: none is quantised."""
         config, self._workers = self.config, self.revive()
         example = config.batches.inputs(Stream.EVALUATION)
         self._models = [replace(model, example=example) for model in config.models]
+        if "int8" in config.dtypes:
+            return False
         self.layouts = load_models(self._workers, self._models, config.seed, config.dtypes)
-        self.task, self.trains = self._choose_task()
+        return all(layout.dtype != "int8" for layout in self.layouts)
+
+    def choose_task(self) -> None:
+        self.task, self.trains = self._possible_task()
         self._models = self.task.fitted(self._models)
         self.untested += self.task.outputs.untested
         check_memory(self.layouts, self.trains)
-        return self.layouts
 
-    def _choose_task(self) -> tuple[Task, bool]:
+    def _possible_task(self) -> tuple[Task, bool]:
         batches, sides = self.config.batches, [worker.trainable for worker in self._workers]
         obstacles = (
             f"the {r} {side.cannot_train}"

@@ -15,7 +15,7 @@ def compare_record(config: CompareConfig, result: CompareResult) -> Record:
     record = Record(
         params={
             "resolved.allocator": config.allocator,
-            "resolved.batch_size": str(config.batch_size),
+            "resolved.batch_size": str(result.batch_size or config.batch_size),
             "resolved.candidate_model": str(config.candidate_model),
             "resolved.input_shape": ",".join(map(str, config.input_shape)),
         },
@@ -53,6 +53,9 @@ def _steps_by_dtype(result: CompareResult) -> dict[str, tuple[Step, ...]]:
 
 def _add_numbers(record: Record, result: CompareResult) -> None:
     record.add("parity/largest_error", result.parity.largest_error)
+    if agreement := result.parity.agreement:
+        record.add("parity/cosine", agreement.cosine)
+        record.add("parity/top1_agreement", agreement.top1)
     for check in result.parity.checks:
         record.add(f"parity/{check.quantity}_error", check.error, check.step)
     for dtype, steps in _steps_by_dtype(result).items():
@@ -93,7 +96,8 @@ def _child(role: str, config: CompareConfig, result: CompareResult) -> Record:
             "version": side.version,
             "python": side.python,
             "model": side.model,
-            "batch_size": str(config.batch_size),
+            "dtype": side.dtype,
+            "batch_size": str(result.batch_size or config.batch_size),
         },
         description=[f"The {role}: {side.model} in {side.backend}. The parent has the verdicts."],
     )
@@ -111,8 +115,11 @@ def _child(role: str, config: CompareConfig, result: CompareResult) -> Record:
         child.params["counter"] = count.counter
         child.add("model/gflops_per_sample", count.flops and count.flops / 1e9)
     child.add("time/compile_s", side.compile_s)
+    child.add("time/load_s", side.load_s)
+    child.add("model/file_mb", side.file_bytes and side.file_bytes / 1e6)
     if timed := result.speed.sides.get(role):
         child.add("time/step_ms", timed.step_ms)
+        child.add("time/step_p95_ms", timed.p95_ms)
         child.add("time/system_allocator_step_ms", timed.system_allocator_step_ms)
         for name, milliseconds in timed.phases_ms.items():
             child.add(f"time/{name}_ms", milliseconds)

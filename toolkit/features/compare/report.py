@@ -1,5 +1,7 @@
 """A comparison in words and tables, for the terminal, the run's description and the report."""
 
+from dataclasses import replace
+
 from ...backends.registry import ROLES
 from ...measure.speed import Speed
 from ...parity.precision import Precision
@@ -11,9 +13,15 @@ from .words import detail_lines, name_lines, note_lines
 
 
 def title(config: CompareConfig) -> str:
+    ours, theirs = (side_name(config, role) for role in ROLES)
     if config.model == config.candidate_model:
-        return f"{config.model}: {config.reference} vs {config.candidate}"
-    return f"{config.model} ({config.reference}) vs {config.candidate_model} ({config.candidate})"
+        return f"{config.model}: {ours} vs {theirs}"
+    return f"{config.model} ({ours}) vs {config.candidate_model} ({theirs})"
+
+
+def side_name(config: CompareConfig, role: str) -> str:
+    chosen = (getattr(config, key) for key in (role, f"{role}_dtype", f"{role}_device"))
+    return " ".join(filter(None, chosen))
 
 
 def complaint(result: CompareResult) -> str | None:
@@ -27,8 +35,11 @@ def setup_text(config: CompareConfig, result: CompareResult) -> str:
     weights += f", converted by {config.convert}" if config.convert else ""
     loss = f", {result.loss} as the loss" if result.loss not in (None, "cross-entropy") else ""
     device = f", {result.device.name} ({result.device.reason})" if result.device else ""
+    if len(devices := dict.fromkeys(side.device for side in result.sides.values())) > 1:
+        device = f", {' against '.join(devices)}"
+    batches = replace(config.batches, size=result.batch_size or config.batch_size)
     threads = f"{config.threads} thread{'s' if config.threads > 1 else ''}"
-    given = f"{batch_text(config.batches)}{weights}{loss}"
+    given = f"{batch_text(batches)}{weights}{loss}"
     dtypes = [side.dtype for side in result.sides.values()]
     given += f", {' against '.join(dtypes)}" if set(dtypes) - {"float32"} else ""
     mode = "dropout off in steps and timing" if result.mode == "train" else "inference only"
@@ -114,7 +125,7 @@ def speed_table(result: CompareResult) -> Table:
             "ratio (interval)",
         ]
     ]
-    for name, ratio in speed.phases.items():
+    for name, ratio in speed.phases.items() if result.mode == "train" else ():
         rows.append(
             [
                 f"{name} ms",
@@ -124,6 +135,7 @@ def speed_table(result: CompareResult) -> Table:
         )
     whole = ratio_text(speed.ratio, speed.interval)
     rows.append(["step ms", *(figure(side.step_ms) for side in sides), whole])
+    rows.append(["step ms, 95th percentile", *(figure(side.p95_ms) for side in sides), ""])
     rows.append(["samples/s", *(f"{side.samples_per_s:.2f}" for side in sides), ""])
     rows.append(["busy cores", *(f"{side.busy_cores:.1f}" for side in sides), ""])
     if speed.allocator == "steady":
@@ -132,8 +144,14 @@ def speed_table(result: CompareResult) -> Table:
     if result.memory:
         peaks = [result.memory[role] for role in ROLES]
         rows.append(["peak RAM MB", *(_megabytes(p.peak_resident_bytes) for p in peaks), ""])
-        if result.device and result.device.name == "cuda":
+        if any(side.device == "cuda" for side in result.sides.values()):
             rows.append(["peak GPU MB", *(_megabytes(p.peak_gpu_bytes) for p in peaks), ""])
+    if result.mode == "infer":
+        described = [result.sides[role] for role in ROLES]
+        rows.append(["load s", *(figure(side.load_s) for side in described), ""])
+        if any(side.file_bytes for side in described):
+            sizes = (figure(side.file_bytes and side.file_bytes / 1e6) for side in described)
+            rows.append(["file MB", *sizes, ""])
     return [row[:-1] for row in rows] if speed.verdict == "void" else rows
 
 
@@ -152,7 +170,7 @@ def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         f"Parity     {result.parity.verdict}: {result.parity.reason}",
         f"Speed      {result.speed.verdict}: {speed_text(result.speed)}",
         *detail_lines(result.parity),
-        f"Precision  {precision_text(result.precision)}",
+        *([f"Precision  {precision_text(result.precision)}"] if result.mode == "train" else []),
         *sides_lines(config, result),
         f"Set-up     {setup_text(config, result)}",
         *name_lines(result.inferred_names),

@@ -25,6 +25,9 @@ class SideInfo:
     params: int
     compile_s: float | None = None  # of a training step, where the backend compiles
     dtype: str = "float32"  # in which it runs and is timed
+    device: str = "cpu"
+    file_bytes: int | None = None  # of a graph, with its weights
+    load_s: float | None = None  # to read that file, or to build the model, in a timed process
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,6 +52,7 @@ class CompareResult:
     start_sha256: str | None = None  # of the starting weights
     mode: Literal["train", "infer"] = "train"
     inferred_names: dict[str, str | list[str]] | None = None  # a name map, as its file holds it
+    batch_size: int | None = None  # where a side can only infer, since a graph may fix it
 
     def __repr__(self) -> str:
         """Return the findings in words, as a notebook or a failed test should show them."""
@@ -82,6 +86,8 @@ class CompareResult:
             "parity.input_checks",
             "parity.largest_error",
             "parity.tolerance",
+            "parity.agreement",
+            "parity.sensitive",
             "parity.faults.*.error",
             *(
                 f"parity.steps.*.{name}"

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from ...backends.config import Allocator
 from ...backends.pool import Pool
 from ...backends.proxy import Worker, WorkerSpec, together
-from ...core.arrays import Inputs, Tensors
+from ...core.arrays import Inputs
 from ...measure.memory import Memory, peak_memory
 from ...measure.timing import Round
+from ...parity.inference.sides import Loading
 from ...parity.lab import Setup
-from ...worker.protocols import ModelSpec, TrainingBatch
+from ...worker.protocols import TrainingBatch
 
 
 @dataclass
@@ -24,11 +25,15 @@ class StepTimer:
     allocator: Allocator
     stage: Callable[[Sequence[Worker]], None]  # loads the models, and chooses their step
     memory: dict[str, Memory] = field(default_factory=dict)
+    loads_s: dict[str, list[float]] = field(default_factory=dict)  # by side, then by round
 
     @contextmanager
     def open_round(self) -> Iterator[Round]:
         with self.pool.running(self.specs, self.device) as workers:
             self.stage(workers)
+            for worker in workers:
+                seconds = worker.session.seconds_of("load")
+                self.loads_s.setdefault(worker.spec.role, []).append(seconds)
             sides = [worker.runner.time_block for worker in workers]
 
             def make_steady() -> None:
@@ -42,7 +47,7 @@ class StepTimer:
                 self._note_memory(workers)
 
     def _note_memory(self, workers: Sequence[Worker]) -> None:
-        peaks = {worker.spec.role: peak_memory(worker, self.device) for worker in workers}
+        peaks = {w.spec.role: peak_memory(w, w.spec.device or self.device) for w in workers}
         self.memory = {
             role: max(peak, self.memory.get(role, peak), key=lambda m: m.peak_resident_bytes)
             for role, peak in peaks.items()
@@ -61,16 +66,7 @@ def stage_pair(setup: Setup, batch: TrainingBatch, trains: bool, workers: Sequen
         together(side.time_block for side in sides)(1)  # which compiles, where a side does
 
 
-def stage_inference(
-    models: Sequence[ModelSpec],
-    seed: int,
-    state: Tensors,
-    inputs: Inputs,
-    workers: Sequence[Worker],
-) -> None:
-    """`state` is the reference's, if the candidate was converted from it."""
-    for worker, model in zip(workers, models, strict=True):
-        worker.runner.load(model, seed, "float32")
-    if state:
-        workers[0].trainable.write_state(state)
+def stage_inference(loadings: Sequence[Loading], inputs: Inputs, workers: Sequence[Worker]) -> None:
+    for worker, loading in zip(workers, loadings, strict=True):
+        loading.load(worker, is_timed=True)
     together(worker.runner.stage_inference for worker in workers)(inputs)

@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
+
+from matplotlib.axes import Axes
 
 from ...core.job import Outcome
 from ...parity.verdict import fault_text
 from ...report.cost_text import giga
-from ...report.page import render
-from ...report.terminal import Table, ratio_text, table_lines
+from ...report.page import embed, new_plot, render
+from ...report.terminal import Table, figure, ratio_text, table_lines
 from .config import CompareConfig
-from .sweep import SweepResult, SweepRow
+from .sweep import SweepResult, SweepRow, has_one_model
+
+_NO_ERROR = 1e-8  # where a log axis shows an error of 0
 
 
 def title(configs: Sequence[CompareConfig]) -> str:
+    if len({str(config.model) for config in configs}) == 1:
+        return f"{configs[0].model}: {len(configs)} candidates"
     return f"{len(configs)} models: {configs[0].reference} vs {configs[0].candidate}"
 
 
@@ -41,14 +48,64 @@ def sweep_page(configs: Sequence[CompareConfig], result: SweepResult, outcome: O
         setup=_setup_text(configs),
         rows=[[*cells, run] for cells, run in zip(_table(result), runs, strict=True)],
         remarks=_remarks(result),
+        has_one_model=has_one_model(result.models),
+        plots=[embed(axes) for axes in [_error_against_latency(result)] if axes],
     )
 
 
 def _setup_text(configs: Sequence[CompareConfig]) -> str:
-    return f"batch {configs[0].batch_size}; each model has a child run with its own report"
+    return f"batch {configs[0].batch_size}; each row has a child run with its own report"
+
+
+def _error_against_latency(result: SweepResult) -> Axes | None:
+    points = [
+        (row, row.step_ms, error)
+        for row in result.models
+        if (error := row.parity.largest_error) is not None and row.step_ms
+    ]
+    if not (points and has_one_model(result.models)):
+        return None
+    axes = new_plot(
+        "Error against latency", "ms for a step, median to 95th percentile", "relative error", 3.8
+    )
+    for row, (_, step_ms), error in points:
+        height, marker = (
+            min(max(error, _NO_ERROR), 10),
+            "o" if row.parity.verdict == "match" else "X",
+        )
+        label = row.candidate[-40:].replace("$", r"\$").lstrip("_")
+        (point,) = axes.semilogy(step_ms, height, marker, ms=8, label=label)
+        axes.plot([step_ms, row.p95_ms or step_ms], [height] * 2, color=point.get_color())
+    reference_ms = median(times[0] for _, times, _ in points)
+    axes.axvline(reference_ms, color="#57606a", linestyle="--", label="reference")
+    axes.set_xlim(left=0)
+    return axes
+
+
+def _candidate_table(result: SweepResult) -> Table:
+    heading = ["candidate", "parity", "largest error", "speed", "ratio (interval)"]
+    rows = [[*heading, "cosine", "top 1", "ms", "95th", "load s", "RAM MB", "file MB"]]
+    for row in result.models:
+        agreed = row.agreement
+        sizes = (size and size / 1e6 for size in (row.peak_resident_bytes, row.file_bytes))
+        rows.append(
+            [
+                row.candidate,
+                *_cells(row)[1 : len(heading)],
+                f"{agreed.cosine:.5f}" if agreed else "",
+                f"{agreed.top1:.1%}" if agreed and agreed.top1 is not None else "",
+                *map(
+                    figure,
+                    (row.step_ms[1] if row.step_ms else None, row.p95_ms, row.load_s, *sizes),
+                ),
+            ]
+        )
+    return rows
 
 
 def _table(result: SweepResult) -> Table:
+    if has_one_model(result.models):
+        return _candidate_table(result)
     heading = [
         "model",
         "parity",
@@ -82,5 +139,6 @@ def _remarks(result: SweepResult) -> list[str]:
         reasons = [fault_text(fault) for fault in row.parity.faults]
         if row.status == "FINISHED" and row.parity.verdict == "inconclusive":
             reasons.append(row.parity.reason)
-        remarks += [f"{row.model}: {text}" for text in (*reasons, row.error) if text]
+        name = row.candidate if has_one_model(result.models) else row.model
+        remarks += [f"{name}: {text}" for text in (*reasons, row.error) if text]
     return remarks

@@ -7,6 +7,7 @@ import yaml
 from ...parity.verdict import Parity, fault_line
 
 _MAX_FAULTS = 10
+_MAX_SENSITIVE = 5
 _MAX_RULES = 24
 NAMES_FILE = "name-map.yaml"
 
@@ -24,7 +25,21 @@ def detail_lines(parity: Parity) -> list[str]:
     if len(faults) == 1:
         lines = [f"Source     {source}"] if (source := parity.faults[0].source) else []
     stages = ", ".join(f"{s.name.replace('_', ' ')}: {s.verdict}" for s in parity.stages)
-    return [*lines, f"Stages     {stages}"] if stages else lines
+    labelled = {"Agreement": agreement_text(parity), "Sensitive": sensitive_text(parity)}
+    labelled["Stages"] = stages
+    return [*lines, *(f"{label:11}{text}" for label, text in labelled.items() if text)]
+
+
+def agreement_text(parity: Parity) -> str:
+    if not (found := parity.agreement) or parity.rule in ("float32", "float64"):
+        return ""
+    top1 = "" if found.top1 is None else f", the same top 1 in {found.top1:.1%}"
+    return f"cosine {found.cosine:.5f}{top1}, error {found.error:.1e}, over {found.samples} samples"
+
+
+def sensitive_text(parity: Parity) -> str:
+    worst = parity.sensitive[:_MAX_SENSITIVE]
+    return ", ".join(f"{one.layer or 'the model itself'} {one.error:.1e}" for one in worst)
 
 
 def names_text(names: Mapping[str, str | list[str]]) -> str:

@@ -5,23 +5,16 @@ from dataclasses import replace
 
 from ...backends.proxy import together
 from ...worker.protocols import Ran
-from ..lab import Lab, Seen, seen_of
+from ..agreement import agreement_of
+from ..lab import Lab, Seen, float_error, seen_of
 from ..rules import FLOAT32, ROUNDING, coarsest, is_narrow
-from ..tensors import NOT_FINITE, group_errors
+from ..tensors import NOT_FINITE
 from ..verdict import WIDEST_TOLERANCE, Fault, Stage, amount_text
 from .finding import Finding, Lead
-from .probes import scale_scenes
+from .probes import longest_scene, row_scenes, scale_scenes
 
 # Sound kernels that sum in another order differ by several times one side's own rounding error.
-_HEADROOM = {"float64": 30, "float32": 30, "float16": 8, "bfloat16": 4}
-
-
-def _float_error(seen: Seen) -> float:
-    """Rounding may flip an argmax, and the float64 test has compared the integers."""
-    errors = group_errors(seen.gaps).items()
-    return max(
-        (e for name, e in errors if "integers" not in (seen.gaps[name].defect or "")), default=0
-    )
+HEADROOM = {"float64": 30, "float32": 30, "float16": 8, "bfloat16": 4}
 
 
 def judge_as_built(lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway: bool) -> Finding:
@@ -31,11 +24,11 @@ def judge_as_built(lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway
     if not (seen := lab.watch(scene)):
         reason = f"in {dtypes[0]} the reference itself fails, or gives NaN"
         return Finding(Stage("as_built", "inconclusive", reason))
-    noise = _float_error(seen_of(exact, seen.ours)) if exact and dtypes[0] != "float64" else 0
+    noise = float_error(seen_of(exact, seen.ours)) if exact and dtypes[0] != "float64" else 0
     if not 0 < noise < math.inf or seen.is_random:  # a dtype has random numbers of its own
         noise = lab.response(scene, seen.ours) * ROUNDING[dtypes[0]] / ROUNDING["float32"]
     rounding = max(noise * ROUNDING[dtype] / ROUNDING[dtypes[0]], 2 * ROUNDING[dtype])
-    error, tolerance = _float_error(seen), max(_HEADROOM[dtype] * rounding, FLOAT32.tolerance)
+    error, tolerance = float_error(seen), max(HEADROOM[dtype] * rounding, FLOAT32.tolerance)
     finding = Finding(untested=seen.untested, error=error, tolerance=tolerance)
     finding.is_excusable = seen.is_random
     where = f"in {' against '.join(dict.fromkeys(dtypes))}"
@@ -60,7 +53,27 @@ def judge_as_built(lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway
         finding.stage = Stage("as_built", "match", reason)
     if differs_anyway:  # then it shows nothing new, but for a hidden dtype
         finding.leads, finding.faults = [], [f for f in finding.faults if f.layer is not None]
+    if is_narrow(dtypes[1]):
+        _ask_each_layer(lab, dtype, seen, finding, has_probes)
     return finding
+
+
+def _ask_each_layer(lab: Lab, dtype: str, usual: Seen, finding: Finding, has_probes: bool) -> None:
+    """The outputs cannot tell a fault from rounding. A layer on the exact input can."""
+    rows, longer = [], []
+    if has_probes:
+        scenes, _ = row_scenes(lab.batches, lab.is_fixed)
+        rows = [(scene, seen) for scene in scenes if (seen := lab.watch(scene))]
+        longer = longest_scene(lab)  # on which a rounded table of positions shows
+    finding.agreement = agreement_of([seen for _, seen in rows] or [usual])
+    worst = sorted(rows, key=lambda both: -float_error(both[1]))[:1]
+    finding.leads = [
+        Lead(replace(scene, name=f"in {dtype} {scene.name}".strip()), False, False, seen.is_random)
+        for scene, seen in [(replace(lab.usual, name=""), usual), *worst, *longer]
+    ]
+    finding.is_excusable = not math.isinf(finding.error)
+    finding.excuse = f"error {finding.error:.1e} in {dtype}, which each layer's rounding explains"
+    lab.widen_reference(dtype)
 
 
 def _hidden(lab: Lab, dtype: str, error: float, amount: str) -> list[Fault]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ...worker.protocols import Scene
-from ..verdict import Fault, Stage
+from ..verdict import Agreement, Fault, Stage
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,5 @@ class Finding:
     error: float = 0.0  # the largest that it saw
     tolerance: float = 0.0
     is_excusable: bool = True  # it is a match after all, if no layer is wrong
+    excuse: str | None = None  # and why
+    agreement: Agreement | None = None

@@ -1,7 +1,7 @@
 """Passes of inference that reach other branches: other batches, sizes, scales and rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +11,7 @@ from ...core.arrays import Array, Inputs, arrays_of, map_inputs
 from ...core.errors import some
 from ...worker.protocols import Scene
 from ..batches import Batches, Stream
-from ..lab import Lab, Seen
+from ..lab import Lab, Seen, Watcher
 from ..verdict import Fault, Stage, amount_text
 from .finding import Finding, Lead
 
@@ -27,7 +27,8 @@ def _is_signal(array: Array) -> bool:
 
 def _least(batches: Batches) -> Batches:
     """One large sample is enough, and takes less time."""
-    return replace(batches, size=1) if math.prod(batches.sample_shape) > _SMALL_SAMPLE else batches
+    is_large = math.prod(batches.sample_shape) > _SMALL_SAMPLE
+    return replace(batches, size=1) if is_large and not batches.has_fixed_size else batches
 
 
 def scale_scenes(batches: Batches) -> list[Scene]:
@@ -104,7 +105,7 @@ def _sized(batches: Batches, shape: tuple[int, ...]) -> Scene:
     return Scene(_resized(_least(batches), shape), name=name)
 
 
-def _is_made_for_one_size(lab: Lab, scene: Scene) -> bool:
+def _is_made_for_one_size(lab: Watcher, scene: Scene) -> bool:
     """Before a Linear, pooling lets a reference take 9 pixels for 8. That promises nothing."""
     usual = lab.batches.sample_shape
     probed = next(array for array in arrays_of(scene.inputs) if array.ndim).shape[1:]
@@ -133,7 +134,7 @@ def _resized(batches: Batches, shape: tuple[int, ...]) -> Inputs:
     return inputs
 
 
-def _row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], list[str]]:
+def row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], list[str]]:
     """Return all rows of the real inputs, or a spread of them and a note of that."""
     if (
         not (batches.real and batches.real.has_samples)
@@ -141,7 +142,7 @@ def _row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], l
     ):
         return [], []
     per_row = sum(array.size for array in batches.real.arrays.values()) / rows
-    is_small = per_row <= _SMALL_SAMPLE and not has_fixed_shape
+    is_small = per_row <= _SMALL_SAMPLE and not (has_fixed_shape or batches.has_fixed_size)
     size = max(batches.size, min(rows, _ROWS_AT_ONCE)) if is_small else batches.size
     count = math.ceil(rows / size)
     taken = int(np.clip(_MAX_ROW_VALUES // (per_row * size), 2, _MAX_BATCHES))
@@ -157,10 +158,25 @@ def _row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], l
     return scenes, [note] if len(indices) < count else []
 
 
-def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bool) -> Finding:
-    """`has_fixed_size` is declared of the candidate's samples, as a zoo does."""
-    batches, is_fixed = lab.batches, lab.pair.candidate_layout.has_fixed_shape
-    rows, untested = _row_scenes(batches, is_fixed)
+def longest_scene(lab: Watcher) -> list[tuple[Scene, Seen]]:
+    """Return a much longer input that both sides can run, if samples are small and there is one."""
+    scenes = [*_size_scenes(lab.batches), []][2]
+    watched = ((scene, lab.watch(scene)) for scene in scenes)
+    return next(([(scene, seen)] for scene, seen in watched if seen and seen.twins), [])
+
+
+def judge_probes(
+    lab: Watcher,
+    agrees: Callable[[Scene, Seen], bool] | None,
+    has_fixed_size: bool = False,
+    has_scales: bool = True,
+) -> Finding:
+    """Without `agrees` the sides differ anyway, and the probes are only leads.
+
+    `has_fixed_size` is declared of the candidate's samples, as a zoo does.
+    """
+    batches, is_fixed = lab.batches, lab.is_fixed
+    rows, untested = row_scenes(batches, is_fixed)
     least = _least(batches)
     first = least.inputs(Stream.EVALUATION)
     twice = Scene(map_inputs(first, partial(_unrepeated, 0)), name="on a second call", before=first)
@@ -171,16 +187,17 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
     if has_fixed_size:
         untested.append("other input sizes, because the candidate is made for one")
     finding, passed, refused = Finding(untested=untested), [], []
-    for alternatives in [*shaped, *([scene] for scene in (*scale_scenes(batches), twice, *rows))]:
+    scales = scale_scenes(batches) if has_scales else []
+    for alternatives in [*shaped, *([scene] for scene in (*scales, twice, *rows))]:
         watched = ((scene, lab.watch(scene)) for scene in alternatives)
         scene, seen = next((both for both in watched if both[1]), (None, None))
         if scene is None or seen is None:
             continue
-        if seen.theirs.failure and is_fixed:
+        if seen.theirs.failure and (is_fixed or seen.theirs.is_refused):
             refused.append(scene.name.removeprefix("on "))
         elif seen.theirs.failure and _is_made_for_one_size(lab, scene):
             untested.append("other input sizes, because the reference too is made for one")
-        elif not differs_anyway and _agrees(lab, scene, seen, usual):
+        elif agrees and agrees(scene, seen):
             passed.append(scene)
             finding.error = max(finding.error, seen.error)
         else:
@@ -192,7 +209,7 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
         untested.append(
             f"other batch sizes and shapes, as the candidate's is fixed: {some(refused)}"
         )
-    if differs_anyway:
+    if not agrees:
         return Finding(leads=finding.leads, untested=untested)
     finding.is_excusable = len(finding.leads) == len(finding.faults)
     if finding.faults:
@@ -213,7 +230,7 @@ def judge_probes(lab: Lab, usual: Seen, differs_anyway: bool, has_fixed_size: bo
     return finding
 
 
-def _agrees(lab: Lab, scene: Scene, seen: Seen, usual: Seen) -> bool:
+def agrees_exactly(lab: Lab, usual: Seen, scene: Scene, seen: Seen) -> bool:
     """A probe may magnify the rounding that the usual input has shown, and float32's."""
     if seen.error <= lab.rule.tolerance or seen.defect:
         return not seen.defect

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Inputs, arrays_of
+from ...core.arrays import arrays_of
 from ...core.errors import InputError, one_line
 from ..protocols import ModelSpec
 from ..trees import Arguments, as_arguments, with_tensors
@@ -52,11 +52,10 @@ class LiveRunner(TorchRunner):
                 held.update({key: _rebound(f, copies) for key, f in functions.items()})
         return model
 
-    def arguments(self, model: Any, inputs: Inputs, dtype: str) -> Arguments:
+    def _placed(self, model: Any, tensors: Any) -> Arguments:
         if self._given is None:
-            return super().arguments(model, inputs, dtype)
-        tensors = [self.inputs(array, dtype) for array in arrays_of(inputs)]
-        given = with_tensors(self.lib, self._given, tensors)
+            return super()._placed(model, tensors)
+        given = with_tensors(self.lib, self._given, arrays_of(tensors))
         return as_arguments(model, given) if isinstance(given, dict) else (given, {})
 
     def _adam(self, parameters: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """PyTorch, eager and under `torch.compile`."""
 
 import importlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ...core.arrays import Array, Inputs
 from ..models import seed_generators
 from ..protocols import LayerCall, Layout, ModelSpec, Scene, TrainingBatch
-from ..trees import tensors_in
+from ..trees import Arguments, tensors_in
 from .eager.adapter import dtype_of, median_call_s
 from .eager.loaded import release_memory
 from .eager.replay import intercepted
@@ -17,6 +18,7 @@ from .eager.runner import EagerRunner
 from .eager.sources import caller
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
+_QUANTISED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized|torchao\.(?!.*qat).*tensor")
 
 
 class TorchRunner(EagerRunner):
@@ -71,6 +73,13 @@ class TorchRunner(EagerRunner):
             forward()
         return found
 
+    def example_call(self, inputs: Inputs) -> tuple[Arguments, dict[str, Any]]:
+        """Go into evaluation mode. Return the model's arguments, and their tensors by name."""
+        self._begin("eval")
+        tensors = self.inputs(inputs, self._dtype)
+        named = tensors if isinstance(tensors, dict) else {"arr_0": tensors}
+        return self._placed(self.model, tensors), named
+
     def _cast(self, dtype: str) -> None:
         """`Module.to` would drop the imaginary part of a complex weight."""
         real = getattr(self.lib, dtype)
@@ -94,6 +103,11 @@ class TorchRunner(EagerRunner):
 
     def _has_fixed_shape(self) -> bool:
         return hasattr(self.model, "graph") and "_in_spec" in vars(self.model)  # by `torch.export`
+
+    def _is_quantised(self) -> bool:
+        """By `torch.ao`, whose layers are its own, or by torchao, whose weights are."""
+        made = (*self.model.modules(), *self.model.parameters())
+        return any(_QUANTISED.match(type(one).__module__) for one in made)
 
     def numerics(self) -> dict[str, Any]:
         backends = self.lib.backends

@@ -145,7 +145,10 @@ class Adapter(Runner):
         return map_inputs(inputs, convert)
 
     def arguments(self, model: Any, inputs: Inputs, dtype: str) -> Arguments:
-        return as_arguments(model, self.inputs(inputs, dtype))
+        return self._placed(model, self.inputs(inputs, dtype))
+
+    def _placed(self, model: Any, tensors: Any) -> Arguments:
+        return as_arguments(model, tensors)
 
     def array(self, tensor: Any) -> Array:
         """Return a copy of the values, which a caller in this process may keep."""

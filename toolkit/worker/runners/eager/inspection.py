@@ -4,14 +4,24 @@ from functools import partial
 from typing import Any
 
 from ....core.arrays import Array
-from ....core.errors import one_line
-from ...failures import is_out_of_memory
-from ...protocols import Cut, Inspectable, LayerCall, LayerSettings, Place, Ran, Scene, Stop
+from ...failures import is_out_of_memory, model_failure
+from ...protocols import (
+    Boundary,
+    Cut,
+    Inspectable,
+    LayerCall,
+    LayerSettings,
+    Place,
+    Ran,
+    Scene,
+    Stop,
+)
 from ...trees import outputs_in
 from .loaded import Loaded
 from .objective import Objective
 from .replay import Replay, intercepted
 from .sources import assignment, definition, is_users
+from .tracer import Tracer
 
 _PLAIN = (bool, int, float, str, type(None))
 _NOT_ARITHMETIC = ("training", "inplace")
@@ -46,9 +56,11 @@ class Inspecting(Loaded, Inspectable):
         try:
             return self._tracking_if_it_can(play)
         except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            return Ran(failure=one_line(error))
+            return Ran(failure=model_failure(error))
+
+    def trace(self, scene: Scene, inside: list[str]) -> list[Boundary] | None:
+        with self._playing(scene) as forward:
+            return Tracer(self, self._callees(), inside).follow(forward)
 
     def _backward(self, outputs: list[Any]) -> None:
         if (loss := Objective(self)(outputs, None)).requires_grad:

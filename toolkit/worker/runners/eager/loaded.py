@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ....core.arrays import Array, Inputs, Tensors
+from ....core.errors import InputError
 from ...protocols import OWN_DTYPE, Layout, Mode, ModelSpec, Scene, TensorKind
-from ...trees import Arguments, map_tensors
+from ...trees import Arguments, map_tensors, parameter_names
 from .adapter import Adapter, dtype_of
 from .kept import Kept
 from .sources import births
@@ -63,7 +64,12 @@ class Loaded(Adapter):
         for tensor in list(self.model.parameters()) or state.values():
             sizes[dtype_of(tensor)] += tensor.numel() if tensor.is_floating_point() else 0
         self._dtype = max(_FLOATS, key=sizes.__getitem__)
-        self.cast(dtype)
+        if dtype == "int8" and not self._is_quantised():
+            raise InputError(
+                "The model is not quantised. Return one that torchao or torch.ao has made, or let "
+                "--candidate onnxruntime quantise it."
+            )
+        self.cast(OWN_DTYPE if dtype == "int8" else dtype)
         state = self._state()
         first: dict[int, str] = {}
         owners = {name: first.setdefault(id(tensor), name) for name, tensor in state.items()}
@@ -76,9 +82,10 @@ class Loaded(Adapter):
             {name: list(tensor.shape) for name, tensor in self._loose().items()},
             [n for n in state if has_batch_statistics(modules.get(n.rpartition(".")[0]))],
             {name: type(module).__name__ for name, module in modules.items()},
-            self._dtype,
+            "int8" if self._is_quantised() else self._dtype,
             self._training_obstacle(),
             self._has_fixed_shape(),
+            parameter_names(self.model),
         )
 
     def cast(self, dtype: str, via: str | None = None) -> None:
@@ -148,6 +155,9 @@ class Loaded(Adapter):
         return []
 
     def _has_fixed_shape(self) -> bool:
+        return False
+
+    def _is_quantised(self) -> bool:
         return False
 
     def _training_obstacle(self) -> str | None:

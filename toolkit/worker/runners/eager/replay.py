@@ -214,7 +214,7 @@ class Replay:
     def _stop(self, place: Place, tensors: list[Any], source: str | None) -> list[Any] | None:
         """Report these tensors, and return what to go on with."""
         # A nested or sparse tensor cannot be stood in for, so the host is shown none.
-        values = [self._adapter.array(t) if _is_dense(t) else np.empty(0) for t in tensors]
+        values = [self._adapter.array(t) if is_dense(t) else np.empty(0) for t in tensors]
         tracked = [bool(tensor.requires_grad) for tensor in tensors]
         drew = self._draws and self._stops > 0 and self._adapter.has_drawn(self._stops)
         self._reports.put(Stop(place, values, tracked, self._gradients, source, drew))
@@ -232,6 +232,9 @@ class Replay:
         return given
 
     def _stand_in(self, tensor: Any, cut: Cut, values: Array) -> Any:
+        if getattr(tensor, "is_quantized", False):
+            floats, grid = self._adapter.tensor(values), (tensor.q_scale(), tensor.q_zero_point())
+            return self._lib.quantize_per_tensor(floats.float(), *grid, tensor.dtype)
         leaf = self._adapter.tensor(values).to(tensor.dtype)
         if leaf.shape == tensor.shape and not tensor.is_contiguous():  # a view may rely on that
             leaf, dense = tensor.detach().clone(), leaf
@@ -265,7 +268,7 @@ class Replay:
         return gradients
 
 
-def _is_dense(tensor: Any) -> bool:
+def is_dense(tensor: Any) -> bool:
     return not getattr(tensor, "is_nested", False) and "sparse" not in str(
         getattr(tensor, "layout", "")
     )

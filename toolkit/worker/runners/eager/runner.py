@@ -219,3 +219,10 @@ class EagerRunner(Inspecting, Trainable):
     def _report(self, outputs: list[Any]) -> Output:
         arrays = [self.array(output) for output in outputs]
         return arrays[0] if len(arrays) == 1 else arrays
+
+
+def twin_of(runner: Any) -> EagerRunner:
+    """Return another runner of its kind, so that one process can hold a model in two dtypes."""
+    twin: EagerRunner = type(runner)(runner.threads)
+    twin.use_device(runner.device)
+    return twin

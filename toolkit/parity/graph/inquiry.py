@@ -1,0 +1,196 @@
+"""Turns the cuts of a graph into each layer's own error, and into faults with their lines."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from ...core.arrays import Tensors
+from ...core.errors import some
+from ...worker.protocols import Boundary, Layout, Opened
+from ..batches import Stream, generator
+from ..outputs import pair_outputs
+from ..rules import Rule
+from ..tensors import measure_gap
+from ..verdict import Fault, LayerError, amount_text
+from .names import layers_of, weights_by_layer
+from .twins import Twins
+from .walk import Closeness, Walk
+from .wiring import Cut, Failed, RunNode, Wiring
+
+# By the graph's dtype: how near two tensors must be to agree, and to be taken for one.
+_NEARNESS = {None: (1e-4, 2e-2), "float16": (1e-2, 5e-2), "bfloat16": (4e-2, 0.15)}
+_NEARNESS["int8"] = 0.15, 0.4
+FLOAT32_ROUNDING = 2e-6  # clean layers stay under 1e-6
+_HEADROOM = 8  # times what one rounding of its inputs moves a layer
+_INT8_HEADROOM = 2  # whose rounding is that of 7 bits, so two to four times the real one
+# A runtime's sigmoid, erf and tanh are polynomials that are this good, however small their result.
+_ABSOLUTE = 4e-7
+_PLUMBING = {"Constant", "Identity", "Cast", "Reshape", "getitem", "view", "clone", "alias"}
+
+
+@dataclass(frozen=True)
+class Traced:
+    """The side that has layers, in one scene."""
+
+    layout: Layout
+    boundaries: Sequence[Boundary]
+    outputs: Tensors
+    noise: Callable[[int], float]  # how far its own rounding has moved a boundary
+
+
+@dataclass
+class Answer:
+    """What the layers show in one scene."""
+
+    faults: list[Fault] = field(default_factory=list)
+    errors: list[LayerError] = field(default_factory=list)  # in the order run
+    sensitive: list[LayerError] = field(default_factory=list)
+    is_complete: bool = True
+    values: int = 0  # that it has moved
+
+
+class Inquiry:
+    def __init__(
+        self, run: RunNode, opened: Opened, traced: Traced, rule: Rule, by_scope: bool = True
+    ) -> None:
+        self._traced, self._rule, self._twins = traced, rule, Twins(traced.boundaries)
+        self._wiring, self._weights = (
+            Wiring(run, opened, self._twins),
+            weights_by_layer(traced.layout),
+        )
+        self._scopes = layers_of([node.scope for node in opened.nodes], traced.layout.layers)
+        self._floor = rule.layer_tolerances["forward"] if rule.coarse else FLOAT32_ROUNDING
+        close = Closeness(self._floor, *_NEARNESS[rule.coarse])
+        self._walk = Walk(self._wiring, close, self._scopes)
+        values = {path: self._wiring.values.get(name) for path, name in opened.outputs.items()}
+        shapes = (
+            {p: getattr(v, "shape", ()) for p, v in s.items()} for s in (traced.outputs, values)
+        )
+        outputs = {
+            opened.outputs[twin]: self._twins.ranked(traced.outputs[path])[0][1]
+            for path, twin in pair_outputs(*shapes).twins.items()
+            if opened.outputs[twin] in self._wiring.values and traced.outputs[path].size
+        }
+        self._walk.run(outputs, by_scope)
+
+    def answer(self, where: str) -> Answer:
+        """`where` goes on after "differs"."""
+        errors = self._walk.errors
+        cuts = sorted(errors, key=lambda cut: self._wiring.makers.get(cut.name, -1))
+        faults: dict[str | None, Fault] = {}
+        worst: dict[str, float] = {}
+        for cut in cuts:
+            if layers := self._layers(cut):
+                worst[layers[0]] = max(errors[cut], worst.get(layers[0], 0))
+                if errors[cut] > self._floor and not self._is_rounding(cut):
+                    faults.setdefault(layers[0], self._fault(cut, layers, where))
+        return Answer(
+            list(faults.values()),
+            [LayerError(*item) for item in worst.items()],
+            self._sensitive() if self._rule.coarse else [],
+            self._walk.is_complete,
+            sum(boundary.values.size for boundary in self._traced.boundaries),
+        )
+
+    def _sensitive(self) -> list[LayerError]:
+        """A layer's error includes the rounding of its input, which a graph does before it."""
+        errors, boundaries = self._walk.errors, self._traced.boundaries
+        named = {cut: layers[0] for cut in errors if (layers := self._layers(cut))}
+        bare = {cut.boundary: errors[cut] for cut in named if named[cut] not in self._weights}
+        found: dict[str, float] = {}
+        for cut in (cut for cut in named if named[cut] in self._weights):
+            inputs = {i for index in self._unmatched(cut.boundary) for i in boundaries[index].after}
+            error = math.hypot(errors[cut], *(bare.get(index, 0) for index in inputs))
+            found[named[cut]] = max(error, found.get(named[cut], 0))
+        return [LayerError(*item) for item in found.items()]
+
+    @cached_property
+    def _moved(self) -> dict[str, object]:
+        move = partial(self._rule.jittered, rng=generator(0, Stream.JITTER))
+        return dict(self._wiring.flow(range(len(self._wiring.nodes)), move=move))
+
+    def _is_rounding(self, cut: Cut) -> bool:
+        value, error = self._wiring.values[cut.name], self._walk.errors[cut]
+        gap = self._twins.gap(cut.boundary, value)
+        if cut.readers is not None or isinstance(value, Failed):
+            return False
+        if gap.defect and not (self._rule.coarse and "integers" in gap.defect):
+            return False
+        moved = self._moved.get(cut.name, value)
+        response = measure_gap(value, moved).error() if type(moved) is type(value) else 0  # type: ignore[arg-type]
+        headroom = _INT8_HEADROOM if self._rule.is_int8 else _HEADROOM
+        return (
+            bool(gap.defect)  # rounding may flip a choice
+            or error <= headroom * response
+            or gap.largest <= _ABSOLUTE * min(1, self._largest_input(cut))
+            or error <= 4 * self._traced.noise(cut.boundary)
+        )
+
+    def _largest_input(self, cut: Cut) -> float:
+        given = (self._traced.boundaries[i] for i in self._traced.boundaries[cut.boundary].after)
+        return max((float(abs(b.values * 1.0).max(initial=0)) for b in given), default=0)
+
+    def _unmatched(self, index: int) -> list[int]:
+        """Return a boundary, and those before it that the graph has no tensor for."""
+        chain, found = [index], self._found
+        for one in chain:
+            chain += [i for i in self._traced.boundaries[one].after if i not in {*found, *chain}]
+        return sorted(chain)
+
+    @cached_property
+    def _found(self) -> set[int]:
+        return self._walk.found
+
+    @cached_property
+    def _sound(self) -> set[int]:
+        errors = self._walk.errors.items()
+        cuts = (c for c, e in errors if e <= self._floor and c.boundary in self._twins.telling)
+        return {index for cut in cuts for index in self._wiring.segment(cut.name)}
+
+    def _nodes(self, cut: Cut) -> list[int]:
+        """Return those that may be behind a cut's error."""
+        wiring, value = self._wiring, self._wiring.values[cut.name]
+        if isinstance(value, Failed):
+            return [value.node]
+        if len(wiring.cuts[cut.name]) > 1 and cut is not wiring.cuts[cut.name][0]:
+            return []  # the value is right, and only not the one that should be passed on
+        segment = wiring.segment(cut.name)
+        segment -= self._sound if self._walk.errors[cut] > self._floor else set()
+        floats = sorted(index for index in segment if wiring.is_float(index))
+        return [at for at in floats if wiring.nodes[at].operator not in _PLUMBING]
+
+    def _layers(self, cut: Cut) -> list[str]:
+        """Return the layers whose work ends in a cut, the likeliest culprit first."""
+        boundaries, errors = self._traced.boundaries, self._walk.errors
+        boundary, nodes = boundaries[cut.boundary], self._nodes(cut)
+        makers = [boundaries[index].maker for index in self._unmatched(cut.boundary)]
+        if any(c.boundary == cut.boundary and errors[c] < errors[cut] for c in errors):
+            makers = [*boundary.passers[-1:]] or [""]  # it was made rightly, and changed after
+        own = [scope for index in nodes if (scope := self._scopes[index]) is not None]
+        if own:  # a layer that has no node of its own has been folded into these
+            makers = [maker for maker in makers if maker not in self._scopes]
+        layers = [layer for layer in dict.fromkeys([*makers, *own]) if layer is not None]
+        last = boundary.maker if boundary.maker in layers else next(reversed(layers), "")
+        if not any(name.startswith(f"{last}.") or not last for name in self._traced.layout.layers):
+            last = max([last, *layers], key=lambda layer: self._weights.get(layer, 0))
+        return [last, *(layer for layer in layers if layer != last)] if layers else []
+
+    def _fault(self, cut: Cut, layers: list[str], where: str) -> Fault:
+        value, error = self._wiring.values[cut.name], self._walk.errors[cut]
+        nodes = [self._wiring.nodes[index] for index in self._nodes(cut)]
+        operators = some(list(dict.fromkeys(node.operator for node in nodes)), 4)
+        place = " ".join(filter(None, (where, operators and f"({operators})")))
+        if isinstance(value, Failed):
+            cause = f"it fails {place}: {value.text}"
+        else:
+            amount = amount_text(error, self._twins.gap(cut.boundary, value).defect)
+            cause = f"its result differs {place}: {amount}"
+            if self._rule.coarse and error < math.inf:
+                cause += f", which is more than rounding to {self._rule.coarse} explains"
+        chain = (self._traced.boundaries[index] for index in self._unmatched(cut.boundary))
+        lines = [node.source for node in reversed(nodes)]
+        ours = [boundary.source for boundary in chain if boundary.maker == layers[0]]
+        source = next(filter(None, [*lines, *ours] if len(layers) == 1 else [*ours, *lines]), None)
+        fused = tuple(layers) if len(layers) > 1 else ()
+        return Fault(layers[0], "forward", cause, 0, error, source=source, layers=fused)

@@ -1,0 +1,191 @@
+"""Cuts a graph wherever it holds a tensor of the reference's, so that each part is tested alone.
+
+Most such places are found by value. After a gross fault nothing matches any more. Then the
+reference's tensors are tried on the edges in turn, until one makes later values match again.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from .twins import kind_of
+from .wiring import Cut, Failed, Wiring
+
+_GUESSES = 4  # boundaries of each sort, that are tried on an edge
+_MISSES = 16  # values that match none, after which a trial is given up
+_WORK = 60  # passes through the whole graph, that the search may cost
+_LEAST_WORK = 200_000_000
+
+
+@dataclass(frozen=True)
+class Closeness:
+    rounding: float  # up to this error, a layer is in order
+    agrees: float  # up to this, two tensors are surely the same one, even far from a cut
+    near: float  # and up to this they are, if neither has a nearer one
+
+
+class Walk:
+    """`scopes` gives each node's layer, where the graph has names."""
+
+    def __init__(self, wiring: Wiring, close: Closeness, scopes: list[str | None]) -> None:
+        self.wiring, self._twins, self._close, self.scopes = wiring, wiring.twins, close, scopes
+        self._budget = max(_WORK * wiring.work, _LEAST_WORK)
+        self._ranks = {name: self._twins.ranked(value) for name, value in wiring.values.items()}
+        self._tried: set[tuple[str, int]] = set()
+        self.errors: dict[Cut, float] = {}
+        self.is_complete = True
+
+    @property
+    def found(self) -> set[int]:
+        return {cut.boundary for cut in self.errors}
+
+    def run(self, outputs: dict[str, int], by_scope: bool) -> None:
+        """`outputs` are the boundaries that the graph's outputs must be.
+
+        With `by_scope`, no edge is tried that stays within one layer.
+        """
+        self._outputs, self._by_scope = outputs, by_scope
+        while cuts := self._by_value() or self._by_trial():
+            self._cut(cuts)
+        self._cut([Cut(name, at) for name, at in outputs.items() if not self._is_cut(name, at)])
+        for cut in [cut for cut, error in self.errors.items() if error > self._close.rounding]:
+            if self.wiring.readers[cut.name] and not self._is_needed(cut):
+                del self.errors[cut]
+                self._changed(self.wiring.remove(cut))
+
+    def _is_cut(self, name: str, boundary: int) -> bool:
+        return Cut(name, boundary) in self.errors
+
+    def _cut(self, cuts: list[Cut]) -> None:
+        self.errors |= {c: self._twins.error(c.boundary, self.wiring.values[c.name]) for c in cuts}
+        self._changed(self.wiring.add(cuts))
+
+    def _changed(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._ranks[name] = self._twins.ranked(value := self.wiring.values[name])
+            for cut in self.wiring.cuts.get(name, ()):
+                self.errors[cut] = self._twins.error(cut.boundary, value)
+
+    def _by_value(self) -> list[Cut]:
+        """Return all pairs that agree, or else the first that is near."""
+        nearest: dict[int, tuple[float, str]] = {}
+        for name, ranks in self._ranks.items():
+            if ranks and ranks[0] < (nearest.get(ranks[0][1], (math.inf,))[0], 0):
+                nearest[ranks[0][1]] = ranks[0][0], name
+        near, found = [], self.found
+        for index, (distance, name) in nearest.items():
+            if index not in found and name not in self.wiring.cuts:
+                limit = self._close.near if index in self._twins.telling else 0
+                error = self._twins.error(index, self.wiring.values[name], distance, limit)
+                if error <= limit:
+                    near.append((self.wiring.makers.get(name, -1), error, Cut(name, index)))
+        agreeing = [cut for _, error, cut in near if error <= self._close.agrees]
+        made = [one for one in near if one[0] >= 0]  # a constant is near another by chance
+        return agreeing or [cut for *_, cut in sorted(made, key=lambda one: one[:2])[:1]]
+
+    def _by_trial(self) -> list[Cut]:
+        wiring, cleared = self.wiring, set[int]()
+        for cut in self.errors:
+            if cut.readers is None and cut.boundary in self._twins.telling:
+                cleared |= wiring.segment(cut.name)
+        reach: dict[str, int] = {}  # the latest boundary that each value comes from
+        for index, node in enumerate(wiring.nodes):
+            cuts = {name: wiring.cut_at(name, index) for name in node.inputs}
+            reach |= {name: cut.boundary for name, cut in cuts.items() if cut}
+            latest = max((reach.get(name, -1) for name in node.inputs), default=-1)
+            reach |= dict.fromkeys(node.outputs, latest)
+            if index in cleared:
+                continue
+            names = sorted(self._edges(index), key=lambda name: bool(cuts[name]))
+            for name in names:
+                self._tried.add((name, index))
+                for trial in self._trials(name, index, reach.get(name, -1), cleared):
+                    if wiring.work > self._budget:
+                        self.is_complete = False
+                        return []
+                    if self._gains(trial):
+                        return [trial]
+            if named := next(filter(None, (self._by_name(n) for n in names if not cuts[n])), None):
+                return [named]
+        return []
+
+    def _edges(self, index: int) -> Iterator[str]:
+        for name in self.wiring.nodes[index].inputs:
+            if name in self.wiring.values and (name, index) not in self._tried:
+                scope = self._scope(name)
+                if not (self._by_scope and scope is not None and scope == self.scopes[index]):
+                    yield name
+
+    def _scope(self, name: str) -> str | None:
+        maker = self.wiring.makers.get(name)
+        return None if maker is None else self.scopes[maker]
+
+    def _trials(self, name: str, index: int, reach: int, cleared: set[int]) -> Iterator[Cut]:
+        wiring, cut = self.wiring, self.wiring.cut_at(name, index)
+        unsettled = [at for at in wiring.readers[name] if at not in cleared and at >= index]
+        alike = frozenset(at for at in unsettled if self.scopes[at] == self.scopes[index])
+        groups = [frozenset(unsettled) if cut else None, alike, frozenset([index])]
+        distinct: dict[frozenset[int], frozenset[int] | None] = {}
+        for group in groups:
+            distinct.setdefault(group or frozenset(wiring.readers[name]), group)
+        for boundary in self._guesses(name, reach, cut):
+            yield from (Cut(name, boundary, group) for group in distinct.values())
+
+    def _guesses(self, name: str, reach: int, cut: Cut | None) -> list[int]:
+        value, found, boundaries = self.wiring.values[name], self.found, self._twins.boundaries
+        alike = [index for _, index in self._ranks[name]]
+        if name not in self.wiring.makers and not cut:  # a constant
+            return [index for index in alike[:1] if index not in found]
+        absorbed = {before for index in found for before in boundaries[index].after}
+        ahead = [i for i in range(reach + 1, len(boundaries)) if i not in found | absorbed]
+        guesses = [
+            *alike[: 2 if cut else 1],
+            *[index for index in ahead if index in alike][:_GUESSES],
+            *sorted(index for index in alike if index <= reach or index in found)[::-1][:_GUESSES],
+        ]
+        if isinstance(value, Failed):
+            guesses += ahead[:_GUESSES]
+        elif not cut and (kind := kind_of(value)) and kind[1]:  # another stride or padding
+            guesses += [i for i in ahead[:_GUESSES] if boundaries[i].values.ndim == value.ndim]
+        return [index for index in dict.fromkeys(guesses) if not (cut and index == cut.boundary)]
+
+    def _gains(self, trial: Cut) -> bool:
+        """Say whether it makes a later value match that has not so far."""
+        flow, misses = self.wiring.flow(self.wiring.fed_by([trial]), [trial]), 0
+        wanted, limit = self._twins.telling | {*self._outputs.values()}, self._close.agrees
+        wanted -= self.found | {trial.boundary}
+        for name, value in islice(flow, 20 * _MISSES):
+            if ranks := self._twins.ranked(value):
+                distance, index = ranks[0]
+                if index in wanted and self._twins.error(index, value, distance, limit) <= limit:
+                    return self._twins.error(index, self.wiring.values[name]) > limit
+                misses += 1
+            if misses > _MISSES:
+                break
+        return False
+
+    def _by_name(self, name: str) -> Cut | None:
+        """With two faults in a row, no trial gains. A layer's output is then known by its name."""
+        scope, found, boundaries = self._scope(name), self.found, self._twins.boundaries
+        if scope is None or not self._by_scope:
+            return None
+        shape = getattr(self.wiring.values[name], "shape", None)
+        own = (i for _, i in self._ranks[name] if i not in found and boundaries[i].maker == scope)
+        return next((Cut(name, i) for i in own if boundaries[i].values.shape == shape), None)
+
+    def _is_needed(self, cut: Cut) -> bool:
+        """If all is as well without a cut, the graph only holds that tensor in another way."""
+        wiring, cuts = self.wiring, self.wiring.cuts[cut.name]
+        if self._outputs.get(cut.name) == cut.boundary:
+            return True
+        cuts.remove(cut)
+        try:
+            return any(
+                self._twins.error(other.boundary, value)
+                > max(self._close.rounding, 1.01 * self.errors[other])
+                for name, value in wiring.flow(wiring.fed_by([cut]))
+                for other in wiring.cuts.get(name, ())
+            )
+        finally:
+            cuts.append(cut)

@@ -1,0 +1,1 @@
+"""Judges a pair of which a side can only infer: a graph, or a quantised model."""

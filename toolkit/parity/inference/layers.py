@@ -1,0 +1,86 @@
+"""Looks into a candidate that can only infer: a graph is cut, and a quantised model replayed."""
+
+from dataclasses import replace
+
+from ...worker.protocols import Graph, Inspectable, Ran, Scene
+from .. import blame
+from ..graph.inquiry import Answer, Inquiry, Traced
+from ..graph.names import layers_of, weights_by_layer
+from ..pair import pair_up
+from ..pairing import Pairing
+from ..search import Search
+from ..verdict import Fault, LayerError
+from .sides import Sides
+
+
+def layers_obstacle(sides: Sides) -> str | None:
+    """Say why no layers can be tested."""
+    reference, candidate = sides.workers
+    if not reference.can(Inspectable):
+        return f"{reference.spec.backend.name} as the reference has no modules to name"
+    if not (candidate.can(Graph) or candidate.can(Inspectable)):
+        return f"{candidate.spec.backend.name} cannot be looked into"
+    return None
+
+
+def ask_layers(sides: Sides, scene: Scene, ours: Ran, level: str | None = None) -> Answer | None:
+    """Return None if this level of the candidate shows none, or the scene is too large."""
+    if layers_obstacle(sides):
+        return None
+    if not sides.workers[1].can(Graph):
+        return _replayed(sides, scene)
+    level = level or sides.workers[1].graph.levels()[0]
+    answer = _cut(sides, scene, ours, level, [])
+    inner = {name.rpartition(".")[0] for name in sides.layouts[0].layers}
+    kinds, sought = sides.layouts[0].kinds, answer.faults if answer else []
+    own = [f.layer for f in sought if f.layer in kinds and not f.layers]
+    # A layer's own code may have many lines. Cutting after each operator singles one out.
+    inside = [layer for layer in own if layer is not None and (layer in inner or _is_long(sought))]
+    if answer and inside and (finer := _cut(sides, scene, ours, level, inside)):
+        sharper = {fault.layer: fault for fault in finer.faults if not fault.layers}
+        answer.faults = [sharper.get(f.layer, f) if f.layer in inside else f for f in sought]
+    return answer
+
+
+def _is_long(faults: list[Fault]) -> bool:
+    return any(", " in fault.cause.partition(":")[0] for fault in faults)
+
+
+def _cut(sides: Sides, scene: Scene, ours: Ran, level: str, inside: list[str]) -> Answer | None:
+    graph = sides.workers[1].graph
+    if not (boundaries := sides.workers[0].inspectable.trace(scene, inside)):
+        return None
+    sizes = sorted({boundary.values.size for boundary in boundaries})
+    if not (opened := graph.open_graph(level, scene.inputs, sizes)):
+        return None
+    noise = sides.boundary_noise(scene, inside, boundaries)
+    traced = Traced(sides.layouts[0], boundaries, ours.outputs, noise)
+    inquiry = Inquiry(graph.run_node, opened, traced, sides.rule, by_scope=not inside)
+    return inquiry.answer(f"in the graph {scene.name}".strip())
+
+
+def _replayed(sides: Sides, scene: Scene) -> Answer:
+    ours, theirs = sides.layouts
+    twins = zip(layers_of(theirs.layers, ours.layers), theirs.layers, strict=True)
+    layers = {layer: own for layer, own in twins if layer and f".{own}".endswith(f".{layer}")}
+    pair = pair_up(sides.workers, sides.layouts, Pairing([], {"": "", **layers}))
+    search = Search(pair, replace(scene, name=f"in {sides.dtype} {scene.name}".strip()), sides.rule)
+    search.plan(scene)
+    search.forward(differs=False, known=())
+    fused = {run[-1]: run for run in search.fused}
+    faults = [
+        replace(
+            fault,
+            layer=fused.get(layer, [layer])[0],
+            layers=fused.get(layer, ()),
+            source=fault.source or pair.inspected[0].source_of(layer, None),
+        )
+        for fault, _ in blame.first_faults(pair, [search], 0)
+        if (layer := fault.layer) is not None
+    ]
+    errors = [
+        LayerError(fused.get(one.layer, [one.layer])[0], one.error)
+        for one in blame.layer_errors([search])
+    ]
+    weighted = [one for one in errors if one.layer in weights_by_layer(ours)]
+    return Answer(faults, errors, weighted, search.is_complete, search.values)

@@ -1,0 +1,1 @@
+"""Runtimes whose model is a file: ONNX Runtime, `torch.export` and AOTInductor."""
