@@ -59,6 +59,7 @@ benchmark: setup
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/mutants.py
 	$(BIN)/python benchmarks/mutants.py --held-out
+	$(BIN)/python benchmarks/shipped.py
 	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py

@@ -5,6 +5,7 @@ import os
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
     del os.environ[name]
 os.environ["OMP_NUM_THREADS"] = "1"  # two test processes share two cores
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each command compiles our source anew
 
 import pytest  # noqa: E402

@@ -1,6 +1,8 @@
 """The two detectors that the benchmark scores."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,19 +15,22 @@ class Answer:
     verdict: str  # match, mismatch, inconclusive or exception
     layers: frozenset[str | None] = frozenset()
     reason: str = ""
+    fused: frozenset[str] = frozenset()  # all that its only fault names, if that is several
+    is_a_peers: bool = False  # which names no layer
 
 
-def ask_samerun(port: Port) -> Answer:
+def ask_samerun(port: Port, file: Path | None = None, **options: Any) -> Answer:
     import samerun  # late, so that `--list` runs without it
 
     reference, candidate, inputs = port.pair()
     try:
-        parity = samerun.compare(reference, candidate, inputs=inputs).parity
+        parity = samerun.compare(reference, file or candidate, inputs=inputs, **options).parity
     except Exception as error:
         return Answer("exception", reason=f"{type(error).__name__}: {error}")
     reasons = [f"{fault.layer!r} ({fault.phase}): {fault.cause}" for fault in parity.faults]
     layers = frozenset(fault.layer for fault in parity.faults)
-    return Answer(parity.verdict, layers, "; ".join(reasons) or "no fault named")
+    fused = frozenset(parity.faults[0].layers if len(parity.faults) == 1 else ())
+    return Answer(parity.verdict, layers, "; ".join(reasons) or parity.reason, fused)
 
 
 def ask_assert_close(port: Port) -> Answer:

@@ -62,9 +62,9 @@ class Observation:
     gradients: Tensors
 
 
-def examine(port: Port) -> Finding:
+def examine(port: Port, infers_only: bool = False) -> Finding:
     architecture = port.architecture
-    candidate = _Side(_with_reference_weights(port), port.same_draws)
+    candidate = _Side(with_reference_weights(port), port.same_draws)
     try:
         candidate.observe(architecture, Trial("inference", torch.float32))
         candidate.observe(architecture, Trial("gradients", torch.float32, True, True))
@@ -72,7 +72,9 @@ def examine(port: Port) -> Finding:
         return Finding(runs=False)
     noise = CASTING_THRESHOLD if architecture.casts_to_float32 else 0.0
     largest = 0.0
-    for trial in _trials(architecture):
+    for trial in trials(architecture):
+        if infers_only and (trial.training or trial.gradients):
+            continue
         expected = _expected(architecture, trial, port.same_draws)
         try:
             actual = candidate.observe(architecture, trial)
@@ -90,7 +92,7 @@ def examine(port: Port) -> Finding:
     return Finding(True, None, largest)
 
 
-def _trials(architecture: Architecture) -> list[Trial]:
+def trials(architecture: Architecture) -> list[Trial]:
     sizes = architecture.sizes[1:]
     scales = (100.0, 0.01, 0.0) if architecture.has_float_inputs else ()
     return [
@@ -152,7 +154,7 @@ def _expected(architecture: Architecture, trial: Trial, same_draws: bool) -> Obs
 
 
 @torch.no_grad()
-def _with_reference_weights(port: Port) -> nn.Module:
+def with_reference_weights(port: Port) -> nn.Module:
     reference, candidate = _reference(port.architecture), port.build()
     weights = port.convert(dict(reference.named_parameters()) | _statistics(reference))
     for name, tensor in (dict(candidate.named_parameters()) | _statistics(candidate)).items():

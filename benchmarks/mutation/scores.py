@@ -52,7 +52,7 @@ def mistake(port: Port, answer: Answer) -> str | None:
         return None if answer.verdict == "match" else "failed rewrite"
     if answer.verdict != "mismatch":
         return "miss"
-    return None if answer.layers == {port.layer} else "wrong blame"
+    return None if answer.layers == {port.layer} or port.layer in answer.fused else "wrong blame"
 
 
 def score(answers: Sequence[tuple[Port, Answer]]) -> Score:

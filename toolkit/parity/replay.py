@@ -15,7 +15,7 @@ from ..worker.protocols import Cut, LayerCall, Place, Scene, Stop
 from .draws import FALSE_ALARM_RATE, distribution_fault
 from .links import same_order
 from .pair import Pair
-from .rules import rounded
+from .rules import error_in, rounded
 from .tensors import Gap, gradient_gap, group_errors, measure_gap, with_masks_of
 
 ROOT = ""  # the dotted name of the model itself
@@ -212,6 +212,7 @@ class Replay:
             return False
         own = theirs.values[index]
         gap = _gap(with_masks_of(own, values) if self.coarse else values, own)
+        error = error_in(self.coarse, gap)
         is_last = place[:2] == ("exit", ROOT)
         if frame.call in self.random:
             return True
@@ -219,15 +220,13 @@ class Replay:
             self.only is not None
             and slot not in self.only
             and not is_last
-            and gap.error() > self.tolerance
+            and error > self.tolerance
         ):
             self.spared.append(slot)
             return False
         what = f"what it passes to {place[1]}" if place[0] == "enter" else "its output"
         frame.seen.append(
-            Observation(
-                frame.call[0], "forward", what, gap.error(), gap.defect, slot, theirs.source
-            )
+            Observation(frame.call[0], "forward", what, error, gap.defect, slot, theirs.source)
         )
         if values.size == theirs.values[index].size:
             frame.cuts.append((place, (twin, index), list(values.shape)))

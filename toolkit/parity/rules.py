@@ -99,6 +99,11 @@ def rule_as_built(dtype: str) -> Rule:
     )
 
 
+def error_in(coarse: str | None, gap: Gap) -> float:
+    """Int8 may clip a few values, so its largest error does not count."""
+    return gap.relative_l2() if coarse == "int8" and not gap.defect else gap.error()
+
+
 def rounded(values: Array, dtype: str) -> Array:
     """Round floats to the digits of this dtype, but not to its range."""
     if values.dtype.kind != "f":

@@ -150,6 +150,7 @@ class Boundary:
     source: str | None = None
     after: list[int] = field(default_factory=list)  # the boundaries that this code had in hand
     passers: list[str] = field(default_factory=list)  # the layers that gave it to one of theirs
+    caller: str | None = None  # of its maker
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
 
 from ...core.arrays import Tensors
 from ...core.errors import some
 from ...worker.protocols import Boundary, Layout, Opened
 from ..batches import Stream, generator
 from ..outputs import pair_outputs
-from ..rules import Rule
+from ..rules import Rule, error_in
 from ..tensors import measure_gap
 from ..verdict import Fault, LayerError, amount_text
 from .names import layers_of, weights_by_layer
@@ -54,7 +57,7 @@ class Inquiry:
     def __init__(
         self, run: RunNode, opened: Opened, traced: Traced, rule: Rule, by_scope: bool = True
     ) -> None:
-        self._traced, self._rule, self._twins = traced, rule, Twins(traced.boundaries)
+        self._traced, self._rule, self._twins = traced, rule, Twins(traced.boundaries, rule.coarse)
         self._wiring, self._weights = (
             Wiring(run, opened, self._twins),
             weights_by_layer(traced.layout),
@@ -106,7 +109,7 @@ class Inquiry:
         return [LayerError(*item) for item in found.items()]
 
     @cached_property
-    def _moved(self) -> dict[str, object]:
+    def _moved(self) -> dict[str, Any]:
         move = partial(self._rule.jittered, rng=generator(0, Stream.JITTER))
         return dict(self._wiring.flow(range(len(self._wiring.nodes)), move=move))
 
@@ -118,7 +121,8 @@ class Inquiry:
         if gap.defect and not (self._rule.coarse and "integers" in gap.defect):
             return False
         moved = self._moved.get(cut.name, value)
-        response = measure_gap(value, moved).error() if type(moved) is type(value) else 0  # type: ignore[arg-type]
+        is_array = isinstance(moved, np.ndarray)
+        response = error_in(self._rule.coarse, measure_gap(value, moved)) if is_array else 0
         headroom = _INT8_HEADROOM if self._rule.is_int8 else _HEADROOM
         return (
             bool(gap.defect)  # rounding may flip a choice
@@ -170,11 +174,24 @@ class Inquiry:
         own = [scope for index in nodes if (scope := self._scopes[index]) is not None]
         if own:  # a layer that has no node of its own has been folded into these
             makers = [maker for maker in makers if maker not in self._scopes]
+        elif not nodes and boundary.caller is not None and self._is_skipped(cut):
+            both = [boundary.maker or "", boundary.caller]  # it does nothing, or is not called
+            return both[::-1] if both[0] in self._weights else both
         layers = [layer for layer in dict.fromkeys([*makers, *own]) if layer is not None]
         last = boundary.maker if boundary.maker in layers else next(reversed(layers), "")
-        if not any(name.startswith(f"{last}.") or not last for name in self._traced.layout.layers):
+        if self._is_leaf(last):
             last = max([last, *layers], key=lambda layer: self._weights.get(layer, 0))
         return [last, *(layer for layer in layers if layer != last)] if layers else []
+
+    def _is_skipped(self, cut: Cut) -> bool:
+        """Say whether the graph passes on a leaf's input in place of its output."""
+        boundary, first = self._traced.boundaries[cut.boundary], self._wiring.cuts[cut.name][0]
+        is_passed_on = first.boundary in boundary.after and boundary.maker not in self._scopes
+        return is_passed_on and self._is_leaf(boundary.maker or "")
+
+    def _is_leaf(self, layer: str) -> bool:
+        inner = (name for name in self._traced.layout.layers if name != layer)
+        return not any(name.startswith(f"{layer}.") or not layer for name in inner)
 
     def _fault(self, cut: Cut, layers: list[str], where: str) -> Fault:
         value, error = self._wiring.values[cut.name], self._walk.errors[cut]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...worker.protocols import Boundary
+from ..rules import error_in
 from ..tensors import MASK, Gap, measure_gap, with_masks_of
 
 _BINS = 251  # a prime, so that no layout keeps each value in its bin
@@ -39,8 +40,8 @@ def _binned(flat: Array) -> Array:
 
 
 class Twins:
-    def __init__(self, boundaries: Sequence[Boundary]) -> None:
-        self.boundaries = boundaries
+    def __init__(self, boundaries: Sequence[Boundary], coarse: str | None = None) -> None:
+        self.boundaries, self._coarse = boundaries, coarse
         self.of_kind: dict[Kind | None, list[int]] = defaultdict(list)
         for index, boundary in enumerate(boundaries):
             self.of_kind[kind_of(boundary.values)].append(index)
@@ -69,7 +70,7 @@ class Twins:
 
     def error(self, index: int, value: Any, distance: float = 0, limit: float = math.inf) -> float:
         """A `distance` far over `limit` spares a look at all the values."""
-        return math.inf if distance > 8 * limit else self.gap(index, value).error()
+        return math.inf if distance > 8 * limit else error_in(self._coarse, self.gap(index, value))
 
     def stand_in(self, index: int, like: Any, values: Array | None = None) -> Array:
         """Return the reference's tensor, or `values` for it, in the form that the graph has."""

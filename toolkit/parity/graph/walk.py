@@ -46,7 +46,7 @@ class Walk:
         With `by_scope`, no edge is tried that stays within one layer.
         """
         self._outputs, self._by_scope = outputs, by_scope
-        while cuts := self._by_value() or self._by_trial():
+        while cuts := self._next_cuts():
             self._cut(cuts)
         self._cut([Cut(name, at) for name, at in outputs.items() if not self._is_cut(name, at)])
         for cut in [cut for cut, error in self.errors.items() if error > self._close.rounding]:
@@ -67,8 +67,8 @@ class Walk:
             for cut in self.wiring.cuts.get(name, ()):
                 self.errors[cut] = self._twins.error(cut.boundary, value)
 
-    def _by_value(self) -> list[Cut]:
-        """Return all pairs that agree, or else the first that is near."""
+    def _next_cuts(self) -> list[Cut]:
+        """Return all pairs that agree, or else the first that is near or that a trial finds."""
         nearest: dict[int, tuple[float, str]] = {}
         for name, ranks in self._ranks.items():
             if ranks and ranks[0] < (nearest.get(ranks[0][1], (math.inf,))[0], 0):
@@ -82,9 +82,11 @@ class Walk:
                     near.append((self.wiring.makers.get(name, -1), error, Cut(name, index)))
         agreeing = [cut for _, error, cut in near if error <= self._close.agrees]
         made = [one for one in near if one[0] >= 0]  # a constant is near another by chance
-        return agreeing or [cut for *_, cut in sorted(made, key=lambda one: one[:2])[:1]]
+        end, _, first = min(made, key=lambda one: one[:2], default=(math.inf, 0, None))
+        return agreeing or self._by_trial(end) or ([first] if first else [])
 
-    def _by_trial(self) -> list[Cut]:
+    def _by_trial(self, end: float) -> list[Cut]:
+        """Try the edges into the nodes up to `end`."""
         wiring, cleared = self.wiring, set[int]()
         for cut in self.errors:
             if cut.readers is None and cut.boundary in self._twins.telling:
@@ -95,6 +97,8 @@ class Walk:
             reach |= {name: cut.boundary for name, cut in cuts.items() if cut}
             latest = max((reach.get(name, -1) for name in node.inputs), default=-1)
             reach |= dict.fromkeys(node.outputs, latest)
+            if index > end:
+                break
             if index in cleared:
                 continue
             names = sorted(self._edges(index), key=lambda name: bool(cuts[name]))
@@ -113,8 +117,11 @@ class Walk:
     def _edges(self, index: int) -> Iterator[str]:
         for name in self.wiring.nodes[index].inputs:
             if name in self.wiring.values and (name, index) not in self._tried:
-                scope = self._scope(name)
-                if not (self._by_scope and scope is not None and scope == self.scopes[index]):
+                scope, maker = self._scope(name), self.wiring.makers.get(name)
+                is_inner = self._by_scope and scope is not None and scope == self.scopes[index]
+                # To round its input is a part of a quantised layer.
+                is_inner |= maker is not None and "uantize" in self.wiring.nodes[maker].operator
+                if not is_inner:
                     yield name
 
     def _scope(self, name: str) -> str | None:
@@ -146,8 +153,10 @@ class Walk:
         ]
         if isinstance(value, Failed):
             guesses += ahead[:_GUESSES]
-        elif not cut and (kind := kind_of(value)) and kind[1]:  # another stride or padding
-            guesses += [i for i in ahead[:_GUESSES] if boundaries[i].values.ndim == value.ndim]
+        elif (kind := kind_of(value)) and kind[1]:  # another stride, or an operand that is left out
+            guesses += [i for i in ahead[:_GUESSES] if i in self._twins.telling][
+                : 1 if cut else None
+            ]
         return [index for index in dict.fromkeys(guesses) if not (cut and index == cut.boundary)]
 
     def _gains(self, trial: Cut) -> bool:

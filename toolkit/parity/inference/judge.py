@@ -216,7 +216,8 @@ class Judge:
         if answer:
             self._answers.append(answer)
             origin = "graph" if self._sides.workers[1].can(Graph) else None
-            for fault in answer.faults:
+            known = {layer for f in self._faults.values() for layer in f.layers or [f.layer]}
+            for fault in (fault for fault in answer.faults if known.isdisjoint(fault.layers)):
                 self._faults.setdefault(fault.layer, replace(fault, origin=origin))  # type: ignore[arg-type]
 
     def _summed_up(self, parity: Parity, stages: list[Stage], answer: Answer | None) -> Parity:

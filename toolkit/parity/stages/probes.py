@@ -160,9 +160,19 @@ def row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], li
 
 def longest_scene(lab: Watcher) -> list[tuple[Scene, Seen]]:
     """Return a much longer input that both sides can run, if samples are small and there is one."""
-    scenes = [*_size_scenes(lab.batches), []][2]
-    watched = ((scene, lab.watch(scene)) for scene in scenes)
-    return next(([(scene, seen)] for scene, seen in watched if seen and seen.twins), [])
+    found = _first_possible(lab, [*_size_scenes(lab.batches), []][2])
+    return [found] if found and found[1].twins else []
+
+
+def _first_possible(lab: Watcher, scenes: list[Scene]) -> tuple[Scene, Seen] | None:
+    """Take the first that the reference can run, and if possible one that no graph rules out."""
+    refused = None
+    for scene in scenes:
+        if not (refused and lab.run(1, scene).is_refused) and (seen := lab.watch(scene)):
+            if not seen.theirs.is_refused:
+                return scene, seen
+            refused = scene, seen
+    return refused
 
 
 def judge_probes(
@@ -189,10 +199,9 @@ def judge_probes(
     finding, passed, refused = Finding(untested=untested), [], []
     scales = scale_scenes(batches) if has_scales else []
     for alternatives in [*shaped, *([scene] for scene in (*scales, twice, *rows))]:
-        watched = ((scene, lab.watch(scene)) for scene in alternatives)
-        scene, seen = next((both for both in watched if both[1]), (None, None))
-        if scene is None or seen is None:
+        if not (found := _first_possible(lab, alternatives)):
             continue
+        scene, seen = found
         if seen.theirs.failure and (is_fixed or seen.theirs.is_refused):
             refused.append(scene.name.removeprefix("on "))
         elif seen.theirs.failure and _is_made_for_one_size(lab, scene):

@@ -18,7 +18,7 @@ from .eager.runner import EagerRunner
 from .eager.sources import caller
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
-_QUANTISED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized|torchao\.(?!.*qat).*tensor")
+_QUANTISED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized")
 
 
 class TorchRunner(EagerRunner):
@@ -106,8 +106,9 @@ class TorchRunner(EagerRunner):
 
     def _is_quantised(self) -> bool:
         """By `torch.ao`, whose layers are its own, or by torchao, whose weights are."""
-        made = (*self.model.modules(), *self.model.parameters())
-        return any(_QUANTISED.match(type(one).__module__) for one in made)
+        return any(_QUANTISED.match(type(m).__module__) for m in self.model.modules()) or any(
+            type(p).__module__.startswith("torchao.") for p in self.model.parameters()
+        )
 
     def numerics(self) -> dict[str, Any]:
         backends = self.lib.backends

@@ -232,9 +232,9 @@ class Replay:
         return given
 
     def _stand_in(self, tensor: Any, cut: Cut, values: Array) -> Any:
-        if getattr(tensor, "is_quantized", False):
-            floats, grid = self._adapter.tensor(values), (tensor.q_scale(), tensor.q_zero_point())
-            return self._lib.quantize_per_tensor(floats.float(), *grid, tensor.dtype)
+        if getattr(tensor, "is_quantized", False):  # its own scale may be the fault
+            floats = self._adapter.tensor(values).float()
+            return self._lib.quantize_per_tensor_dynamic(floats, tensor.dtype, reduce_range=True)
         leaf = self._adapter.tensor(values).to(tensor.dtype)
         if leaf.shape == tensor.shape and not tensor.is_contiguous():  # a view may rely on that
             leaf, dense = tensor.detach().clone(), leaf

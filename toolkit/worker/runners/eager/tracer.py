@@ -94,9 +94,10 @@ class Tracer:
         if self._values > MAX_VALUES:
             raise _TooLarge
         frame = self._frames[-1] if self._frames else None
+        outer = self._frames[-2].layer if len(self._frames) > 1 else None
         self._by_sum[key].append(len(self._found))
         self._found.append(
-            Boundary(values, frame.layer, source, list(frame.in_hand))
+            Boundary(values, frame.layer, source, list(frame.in_hand), [], outer)
             if frame
             else Boundary(values, None)
         )
