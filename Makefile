@@ -51,7 +51,7 @@ generate: setup
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command 'make pins'
 pins: setup
-	$(COMPILE) $(ARGS) -o requirements/host.txt
+	$(COMPILE) $(ARGS) --extra onnx -o requirements/host.txt
 	$(COMPILE) $(ARGS) --extra dev -c requirements/host.txt -o requirements/dev.txt
 	$(BIN)/python scripts/project_files.py
 

@@ -33,6 +33,7 @@ dependencies:
   - filelock==4.7.0
   - flask==3.1.3
   - flask-cors==6.0.5
+  - flatbuffers==26.12.11
   - fonttools==4.69.1
   - frozenlist==1.8.0
   - fsspec==2026.9.0
@@ -58,6 +59,7 @@ dependencies:
   - mako==1.4.3
   - markupsafe==3.0.4
   - matplotlib==3.11.2
+  - ml-dtypes==0.7.0
   - mlflow==3.18.2
   - mlflow-skinny==3.18.2
   - mlflow-tracing==3.18.2
@@ -91,6 +93,10 @@ dependencies:
   - nvidia-nvshmem-cu13==3.4.5 ; sys_platform == 'linux'
   - nvidia-nvtx==13.0.85 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform
     == 'linux'
+  - onnx==1.24.0
+  - onnx-ir==1.2.0
+  - onnxruntime==1.32.0
+  - onnxscript==0.7.2
   - opentelemetry-api==1.46.2
   - opentelemetry-proto==1.46.2
   - opentelemetry-sdk==1.46.2

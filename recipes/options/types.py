@@ -44,6 +44,7 @@ class Listed(click.ParamType[tuple[Any, ...]]):
 
     def __init__(self, item: click.ParamType[Any], drops_repeats: bool = True) -> None:
         self.item, self.name, self._drops_repeats = item, f"list of {item.name}", drops_repeats
+        self.choices = getattr(item, "choices", ())
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not (items := re.findall(r"[^\s,;\[\]]+", value)):

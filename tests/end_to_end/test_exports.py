@@ -52,7 +52,7 @@ def test_several_candidates_give_one_table_and_one_plot(tmp_path):
     }
     plain, small, *_ = rows.values()
     assert small["file_bytes"] < plain["file_bytes"] / 2
-    assert "3 of 4 candidates match" in done.stderr
+    assert "3 of 4 models match" in done.stderr
     store = Stored(tmp_path)
     page = store.artifact(store.client.get_run(result["run_id"]), "report.html").read_text()
     assert page.count('alt="Error against latency"') == 1

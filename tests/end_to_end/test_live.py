@@ -156,7 +156,7 @@ def test_a_result_prints_its_verdict_its_faults_with_their_lines_and_its_stages(
         ({"time_budget": 1}, "functions that build them"),
         ({"mode": "eval"}, "auto, train or infer"),
         ({"probes": False}, "auto or none"),
-        ({"candidate_dtype": "int8"}, "bfloat16"),
+        ({"candidate_dtype": "int4"}, "bfloat16"),
         ({"weights": "own", "convert": dict}, "leave --convert out"),
         ({"convert": lambda state: None}, "dict"),
         ({"convert": lambda state: state["absent"]}, "absent"),

@@ -55,7 +55,7 @@ def test_help_imports_no_framework_and_no_mlflow(command):
         ("--config absent.yaml", "Cannot read"),
         ("--model resnet18,resnet5O", "Did you mean resnet50"),
         ("--model resnet34", "no twin in OneFlow's zoo"),
-        ("--candidate-model alexnet,vgg16", "a candidate for each model"),
+        ("--candidate torch,tensorflow", "'tensorflow' is not one of"),
         ("--weights absent.pt", "Cannot read the weights file"),
         ("--inputs absent.npz", "Cannot read the input file"),
         ("--name-map absent.yaml", "Cannot read"),

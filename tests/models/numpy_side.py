@@ -28,7 +28,7 @@ class NumpyRunner(Runner):
             arrays = np.load(model.path)
         else:
             arrays = build_from_file(model, seed, "Return a dict of arrays.")
-        self.arrays = {name: np.asarray(array, dtype) for name, array in arrays.items()}
+        self.arrays = {name: np.asarray(array, "float32") for name, array in arrays.items()}
         return Layout({name: list(a.shape) for name, a in self.arrays.items()}, list(self.arrays))
 
     def infer(self, inputs):

@@ -97,10 +97,40 @@ def test_a_layer_that_is_missing_slightly_off_or_of_another_shape(tmp_path, form
 
 
 def test_a_real_fault_of_the_exporter_has_its_line():
-    parity = api.compare(shipped.with_a_divisor(), candidate="onnxruntime", inputs=IMAGES).parity
-    (fault,) = parity.faults
+    result = api.compare(shipped.with_a_divisor(), candidate="onnxruntime", inputs=IMAGES)
+    (fault,) = result.parity.faults
+    assert not result.caveats
     assert (fault.layer, fault.source) == ("0", shipped.line_of("the exporter drops"))
     assert fault.error == pytest.approx(1 - 3 / 4) and "(AveragePool)" in fault.cause
+
+
+class Computing(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def test_the_exporters_optimiser_is_named_where_it_drops_an_epsilon():
+    model = Computing(lambda x: x / (x.norm(dim=1, keepdim=True) + 1e-8))
+    result = api.compare(model, candidate="onnxruntime", input_shape=[4])
+    assert "on inputs of zeros" in result.parity.reason and "optimize=False" in result.caveats[0]
+
+
+def test_a_jump_of_the_model_does_not_pass_for_rounding():
+    model, zeros = Computing(lambda x: torch.atan2(x[0], x[1])), [[-1.0, 1, 0], [-0.0, -0.0, -1]]
+    options = {"candidate": "onnxruntime", "probes": "none"}
+    assert api.compare(model, inputs=torch.tensor(zeros), **options).parity.verdict == "mismatch"
+
+
+def test_a_graph_may_pass_through_bfloat16(tmp_path):
+    model = nn.Sequential(Computing(lambda x: x.bfloat16().float()), nn.Conv2d(3, 2, 1))
+    path = written(tmp_path, model)
+    assert api.compare(model, path, inputs=IMAGES).parity.stages[1].verdict == "match"
+    model[0] = Computing(lambda x: x * 2 / 2)
+    assert named_by(api.compare(model, path, inputs=IMAGES).parity) == [{"0"}]
 
 
 def test_a_fault_of_the_optimiser_is_told_from_one_of_the_graph(tmp_path, monkeypatch):
@@ -164,11 +194,8 @@ def test_other_weights_are_named_as_the_likely_cause(tmp_path):
 
 
 def test_a_random_reference_is_no_mismatch(tmp_path):
-    class Noisy(nn.Module):
-        def forward(self, x):
-            return x + torch.randn_like(x)
-
-    parity = api.compare(Noisy(), written(tmp_path, Noisy()), inputs=IMAGES).parity
+    model = Computing(lambda x: x + torch.randn_like(x))
+    parity = api.compare(model, written(tmp_path, model), inputs=IMAGES).parity
     assert parity.verdict == "inconclusive" and "random" in parity.reason
 
 

@@ -36,10 +36,12 @@ class Rule:
     def jittered(self, values: Array, rng: np.random.Generator) -> Array:
         if values.dtype.kind != "f":
             return values
-        # Integers have one step for all their values.
-        scale = np.abs(values[np.abs(values) < MASK]).max(initial=0) if self.is_int8 else values
+        noise = self.jitter * rng.standard_normal(values.shape)
         with np.errstate(invalid="ignore", over="ignore"):
-            moved = values + scale * self.jitter * rng.standard_normal(values.shape)
+            if self.is_int8:  # which has one step for all values
+                moved = values + noise * np.abs(values[np.abs(values) < MASK]).max(initial=0)
+            else:
+                moved = values * (1 + noise)
             return np.asarray(np.where(np.abs(values) < _HUGE, moved, values), self.dtype)
 
     @property

@@ -182,6 +182,7 @@ class Export:
     quantiser: str = "auto"
     calibration: list[Inputs] = field(default_factory=list)
     keep_float: list[str] = field(default_factory=list)
+    optimises: bool = True  # lets the exporter simplify the graph, as it does by default
 
 
 class Runner(Protocol):

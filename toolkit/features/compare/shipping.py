@@ -2,13 +2,17 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ...backends.proxy import Worker
 from ...core.arrays import Inputs, State, Tensors
 from ...core.errors import InputError
+from ...core.files import scratch
 from ...parity.batches import Batches, Stream
+from ...parity.inference.judge import Judge
 from ...parity.inference.sides import Loading, Sides
 from ...parity.pair import Reference
 from ...parity.stages.probes import row_scenes
@@ -49,8 +53,23 @@ class Shipping:
         loadings[0], ours = self._loaded(workers[0], loadings[0], {}, None)
         state = self._settle_start(workers, ours, weights)
         loadings[0] = replace(loadings[0], start=self.start)
-        loadings[1], theirs = self._loaded(workers[1], loadings[1], state, ours)
+        self._candidate = partial(self._loaded, loading=loadings[1], state=state, reference=ours)
+        loadings[1], theirs = self._candidate(workers[1])
         return Sides(workers, loadings, [ours, theirs], self._batches([ours, theirs]), self.revive)
+
+    def agrees_unoptimised(self, sides: Sides) -> bool:
+        """After a mismatch of our own ONNX export: is the exporter's optimiser the cause?
+
+        It drops a small added constant, for one. The candidate's worker is left with that export.
+        """
+        worker = sides.workers[1]
+        if worker.spec.backend.suffix != ".onnx" or not self._converts(worker, 1):
+            return False
+        with scratch() as self.folder, suppress(InputError):
+            loading, _ = self._candidate(worker, optimises=False)
+            plain = replace(sides, loadings=[sides.loadings[0], loading])
+            return Judge(plain, 1, self.config.probes == "auto").run().verdict == "match"
+        return False
 
     def _converts(self, worker: Worker, side: int) -> bool:
         is_ours = worker.spec.backend.suffix or self.config.model == self.config.candidate_model
@@ -82,7 +101,12 @@ class Shipping:
         return {name: self.start[name] for name in (*layout.parameters, *layout.statistics)}
 
     def _loaded(
-        self, worker: Worker, loading: Loading, state: State, reference: Layout | None
+        self,
+        worker: Worker,
+        loading: Loading,
+        state: State,
+        reference: Layout | None,
+        optimises: bool = True,
     ) -> tuple[Loading, Layout]:
         config, side = self.config, int(reference is not None)
         if self._converts(worker, side) or (loading.model.is_file and worker.can(Converter)):
@@ -97,6 +121,7 @@ class Shipping:
                 config.quantiser,
                 self._calibration() if loading.dtype == "int8" else [],
                 list(config.keep_float),
+                optimises,
             )
             named = self._named(loading, reference)
             model = worker.converter.convert(named.model, config.seed, dict(state), export)

@@ -86,8 +86,7 @@ class SweepResult:
     def of(cls, rows: Sequence[SweepRow]) -> "SweepResult":
         verdicts = [row.parity.verdict for row in rows]
         order: list[Verdict] = ["mismatch", "inconclusive", "match"]
-        kind = "candidates" if has_one_model(rows) else "models"
-        reason = f"{verdicts.count('match')} of {len(rows)} {kind} match"
+        reason = f"{verdicts.count('match')} of {len(rows)} models match"
         errors = [row.parity.largest_error for row in rows if row.parity.largest_error is not None]
         faults = tuple(fault for row in rows for fault in row.parity.faults)
         worst = min(verdicts, key=order.index)

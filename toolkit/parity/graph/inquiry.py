@@ -22,7 +22,7 @@ from .walk import Closeness, Walk
 from .wiring import Cut, Failed, RunNode, Wiring
 
 # By the graph's dtype: how near two tensors must be to agree, and to be taken for one.
-_NEARNESS = {None: (1e-4, 2e-2), "float16": (1e-2, 5e-2), "bfloat16": (4e-2, 0.15)}
+_NEARNESS = {None: (2e-5, 2e-2), "float16": (1e-2, 5e-2), "bfloat16": (4e-2, 0.15)}
 _NEARNESS["int8"] = 0.15, 0.4
 FLOAT32_ROUNDING = 2e-6  # clean layers stay under 1e-6
 _HEADROOM = 8  # times what one rounding of its inputs moves a layer
@@ -62,6 +62,7 @@ class Inquiry:
             Wiring(run, opened, self._twins),
             weights_by_layer(traced.layout),
         )
+        self.has_failed = any(isinstance(one, Failed) for one in self._wiring.values.values())
         self._scopes = layers_of([node.scope for node in opened.nodes], traced.layout.layers)
         self._floor = rule.layer_tolerances["forward"] if rule.coarse else FLOAT32_ROUNDING
         close = Closeness(self._floor, *_NEARNESS[rule.coarse])
@@ -75,10 +76,11 @@ class Inquiry:
             for path, twin in pair_outputs(*shapes).twins.items()
             if opened.outputs[twin] in self._wiring.values and traced.outputs[path].size
         }
-        self._walk.run(outputs, by_scope)
+        self._search = partial(self._walk.run, outputs, by_scope)
 
     def answer(self, where: str) -> Answer:
         """`where` goes on after "differs"."""
+        self._search()
         errors = self._walk.errors
         cuts = sorted(errors, key=lambda cut: self._wiring.makers.get(cut.name, -1))
         faults: dict[str | None, Fault] = {}
@@ -162,16 +164,21 @@ class Inquiry:
         segment = wiring.segment(cut.name)
         segment -= self._sound if self._walk.errors[cut] > self._floor else set()
         floats = sorted(index for index in segment if wiring.is_float(index))
-        return [at for at in floats if wiring.nodes[at].operator not in _PLUMBING]
+        working = [at for at in floats if wiring.nodes[at].operator not in _PLUMBING]
+        return working or [at for at in floats if wiring.nodes[at].operator == "Cast"]
 
     def _layers(self, cut: Cut) -> list[str]:
         """Return the layers whose work ends in a cut, the likeliest culprit first."""
         boundaries, errors = self._traced.boundaries, self._walk.errors
         boundary, nodes = boundaries[cut.boundary], self._nodes(cut)
         makers = [boundaries[index].maker for index in self._unmatched(cut.boundary)]
-        if any(c.boundary == cut.boundary and errors[c] < errors[cut] for c in errors):
-            makers = [*boundary.passers[-1:]] or [""]  # it was made rightly, and changed after
         own = [scope for index in nodes if (scope := self._scopes[index]) is not None]
+        if any(c.boundary == cut.boundary and errors[c] < errors[cut] for c in errors):
+            # It was made rightly, and then changed or mixed up by code that had it in hand.
+            holders = [boundary.caller, *boundary.passers, boundary.maker if nodes else None]
+            return [name for name in dict.fromkeys(own[::-1] or holders) if name is not None] or [
+                ""
+            ]
         if own:  # a layer that has no node of its own has been folded into these
             makers = [maker for maker in makers if maker not in self._scopes]
         elif not nodes and boundary.caller is not None and self._is_skipped(cut):

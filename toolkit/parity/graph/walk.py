@@ -5,17 +5,19 @@ reference's tensors are tried on the edges in turn, until one makes later values
 """
 
 import math
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from .twins import kind_of
 from .wiring import Cut, Failed, Wiring
 
 _GUESSES = 4  # boundaries of each sort, that are tried on an edge
-_MISSES = 16  # values that match none, after which a trial is given up
+_RELATED = 0.7  # a distance that unrelated tensors exceed
+_MISSES = 64  # values that match none, after which a trial is given up
 _WORK = 60  # passes through the whole graph, that the search may cost
-_LEAST_WORK = 200_000_000
+_LEAST_WORK = 1_000_000_000
+_TRIALS = 200  # that this allows at least
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Walk:
                 self.errors[cut] = self._twins.error(cut.boundary, value)
 
     def _next_cuts(self) -> list[Cut]:
-        """Return all pairs that agree, or else the first that is near or that a trial finds."""
+        """Return the pairs that agree up to the first fault, or else the cut that mends it."""
         nearest: dict[int, tuple[float, str]] = {}
         for name, ranks in self._ranks.items():
             if ranks and ranks[0] < (nearest.get(ranks[0][1], (math.inf,))[0], 0):
@@ -80,9 +82,10 @@ class Walk:
                 error = self._twins.error(index, self.wiring.values[name], distance, limit)
                 if error <= limit:
                     near.append((self.wiring.makers.get(name, -1), error, Cut(name, index)))
-        agreeing = [cut for _, error, cut in near if error <= self._close.agrees]
-        made = [one for one in near if one[0] >= 0]  # a constant is near another by chance
-        end, _, first = min(made, key=lambda one: one[:2], default=(math.inf, 0, None))
+        # A constant is near another by chance.
+        off = [one for one in near if one[1] > self._close.agrees and one[0] >= 0]
+        end, _, first = min(off, key=lambda one: one[:2], default=(math.inf, 0, None))
+        agreeing = [cut for at, error, cut in near if error <= self._close.agrees and at < end]
         return agreeing or self._by_trial(end) or ([first] if first else [])
 
     def _by_trial(self, end: float) -> list[Cut]:
@@ -136,18 +139,22 @@ class Walk:
         distinct: dict[frozenset[int], frozenset[int] | None] = {}
         for group in groups:
             distinct.setdefault(group or frozenset(wiring.readers[name]), group)
-        for boundary in self._guesses(name, reach, cut):
+        for boundary in self._guesses(name, index, reach, cut):
             yield from (Cut(name, boundary, group) for group in distinct.values())
 
-    def _guesses(self, name: str, reach: int, cut: Cut | None) -> list[int]:
+    def _guesses(self, name: str, reader: int, reach: int, cut: Cut | None) -> list[int]:
         value, found, boundaries = self.wiring.values[name], self.found, self._twins.boundaries
         alike = [index for _, index in self._ranks[name]]
         if name not in self.wiring.makers and not cut:  # a constant
             return [index for index in alike[:1] if index not in found]
         absorbed = {before for index in found for before in boundaries[index].after}
-        ahead = [i for i in range(reach + 1, len(boundaries)) if i not in found | absorbed]
+        gone, makers = found | absorbed, self.wiring.makers
+        ahead = [i for i in range(reach + 1, len(boundaries)) if i not in gone]
+        # A later block's tensor would gain too, wherever blocks have equal layers.
+        earlier = (c.boundary for c in self.errors if makers.get(c.name, reader) < reader)
+        ahead = ahead[: bisect(ahead, max(earlier, default=reach)) + _GUESSES]
         guesses = [
-            *alike[: 2 if cut else 1],
+            *(index for distance, index in self._ranks[name][:2] if distance < _RELATED),
             *[index for index in ahead if index in alike][:_GUESSES],
             *sorted(index for index in alike if index <= reach or index in found)[::-1][:_GUESSES],
         ]
@@ -157,20 +164,22 @@ class Walk:
             guesses += [i for i in ahead[:_GUESSES] if i in self._twins.telling][
                 : 1 if cut else None
             ]
-        return [index for index in dict.fromkeys(guesses) if not (cut and index == cut.boundary)]
+        others = (index for index in dict.fromkeys(guesses) if not (cut and index == cut.boundary))
+        return [index for index in others if boundaries[index].values.size > 1]
 
     def _gains(self, trial: Cut) -> bool:
         """Say whether it makes a later value match that has not so far."""
         flow, misses = self.wiring.flow(self.wiring.fed_by([trial]), [trial]), 0
         wanted, limit = self._twins.telling | {*self._outputs.values()}, self._close.agrees
         wanted -= self.found | {trial.boundary}
-        for name, value in islice(flow, 20 * _MISSES):
+        last = self.wiring.work + self._budget // _TRIALS
+        for name, value in flow:
             if ranks := self._twins.ranked(value):
                 distance, index = ranks[0]
                 if index in wanted and self._twins.error(index, value, distance, limit) <= limit:
                     return self._twins.error(index, self.wiring.values[name]) > limit
                 misses += 1
-            if misses > _MISSES:
+            if misses > _MISSES or self.wiring.work > last:
                 break
         return False
 

@@ -120,7 +120,7 @@ class Judge:
         if self._sides.rule.is_int8 and (agreement := agreement_of(self._rows)):
             if agreement.error > (_INT8_LOSS if is_cleared else WIDEST_TOLERANCE):
                 return f"the output is off by {agreement.error:.0%}, so judge it by your own metric"
-        elif not is_cleared and error > WIDEST_TOLERANCE:
+        elif not (is_cleared and self._sides.rule.coarse) and error > WIDEST_TOLERANCE:
             return f"rounding moves the output by {error:.1e}, which would hide a fault"
         if not is_cleared and sensitivity < _WORSE * max(error, FLOAT32_ROUNDING):
             return (
@@ -131,9 +131,7 @@ class Judge:
 
     def _layers(self, answer: Answer | None) -> list[Stage]:
         if not answer:
-            obstacle = (
-                layers_obstacle(self._sides) or "it has no graph, or its tensors are too large"
-            )
+            obstacle = layers_obstacle(self._sides) or "its tensors cannot be had one by one"
             self._untested.append(f"single layers, because {obstacle}")
             return []
         if self._rows[0].ours.is_random:

@@ -1,5 +1,6 @@
 """Looks into a candidate that can only infer: a graph is cut, and a quantised model replayed."""
 
+import math
 from dataclasses import replace
 
 from ...worker.protocols import Graph, Inspectable, Ran, Scene
@@ -9,7 +10,7 @@ from ..graph.names import layers_of, weights_by_layer
 from ..pair import pair_up
 from ..pairing import Pairing
 from ..search import Search
-from ..verdict import Fault, LayerError
+from ..verdict import LayerError
 from .sides import Sides
 
 
@@ -31,19 +32,13 @@ def ask_layers(sides: Sides, scene: Scene, ours: Ran, level: str | None = None) 
         return _replayed(sides, scene)
     level = level or sides.workers[1].graph.levels()[0]
     answer = _cut(sides, scene, ours, level, [])
-    inner = {name.rpartition(".")[0] for name in sides.layouts[0].layers}
-    kinds, sought = sides.layouts[0].kinds, answer.faults if answer else []
-    own = [f.layer for f in sought if f.layer in kinds and not f.layers]
+    sought = answer.faults if answer else []
     # A layer's own code may have many lines. Cutting after each operator singles one out.
-    inside = [layer for layer in own if layer is not None and (layer in inner or _is_long(sought))]
+    inside = [fault.layer for fault in sought if fault.layer is not None and not fault.layers]
     if answer and inside and (finer := _cut(sides, scene, ours, level, inside)):
-        sharper = {fault.layer: fault for fault in finer.faults if not fault.layers}
-        answer.faults = [sharper.get(f.layer, f) if f.layer in inside else f for f in sought]
+        sharper = {(f.layer, math.isinf(f.error)): f for f in finer.faults if not f.layers}
+        answer.faults = [sharper.get((f.layer, math.isinf(f.error)), f) for f in sought]
     return answer
-
-
-def _is_long(faults: list[Fault]) -> bool:
-    return any(", " in fault.cause.partition(":")[0] for fault in faults)
 
 
 def _cut(sides: Sides, scene: Scene, ours: Ran, level: str, inside: list[str]) -> Answer | None:
@@ -56,6 +51,8 @@ def _cut(sides: Sides, scene: Scene, ours: Ran, level: str, inside: list[str]) -
     noise = sides.boundary_noise(scene, inside, boundaries)
     traced = Traced(sides.layouts[0], boundaries, ours.outputs, noise)
     inquiry = Inquiry(graph.run_node, opened, traced, sides.rule, by_scope=not inside)
+    if inquiry.has_failed and not graph.run_level(level, scene).failure:
+        return None  # a node cannot run alone, as when its value is no array
     return inquiry.answer(f"in the graph {scene.name}".strip())
 
 

@@ -65,7 +65,10 @@ class GraphRunner(Graph, Converter):
         except InputError:
             raise
         except Exception as error:
-            return Ran(failure=model_failure(error))
+            return Ran(failure=self._worded(error))
+
+    def _worded(self, error: Exception) -> str:
+        return model_failure(error)
 
     def time_block(self, calls: int) -> Block:
         return time_block({"forward": self._step}, self.synchronize, calls)

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -135,8 +136,20 @@ class OnnxGraph:
         key = index, dithers, *given
         if key not in self._sessions:
             self._sessions[key] = self._session(self._alone(index, given, dithers))
-        names = self.nodes[index].outputs
-        return dict(zip(names, self._sessions[key].run(names, given), strict=True))
+        made = self._sessions[key].run(None, {self._outer(n): value for n, value in given.items()})
+        return dict(zip(self.nodes[index].outputs, made, strict=True))
+
+    @cached_property
+    def _bfloat16(self) -> set[str]:
+        casts = (node.attribute for node in self._protos if node.op_type == "Cast")
+        if not any(a.name == "to" and a.i == TensorProto.BFLOAT16 for own in casts for a in own):
+            return set()
+        values = onnx.shape_inference.infer_shapes(self._model).graph.value_info
+        return {v.name for v in values if v.type.tensor_type.elem_type == TensorProto.BFLOAT16}
+
+    def _outer(self, name: str) -> str:
+        """NumPy has no bfloat16, so such a value leaves its node as another, in float32."""
+        return f"{name} as float32" if name in self._bfloat16 else name
 
     def _alone(self, index: int, given: dict[str, Any], dithers: bool) -> bytes:
         node, weights = self.nodes[index], []
@@ -147,9 +160,19 @@ class OnnxGraph:
                 limits = np.iinfo(values.dtype)
                 values = np.clip(values + noise, limits.min, limits.max).astype(values.dtype)
             weights.append(numpy_helper.from_array(values, name))
-        inputs = [_declaration(name, value) for name, value in given.items()]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.outputs]
-        graph = helper.make_graph([self._protos[index]], "node", inputs, outputs, weights)
+        inputs = [_declaration(self._outer(name), value) for name, value in given.items()]
+        outputs = [helper.make_empty_tensor_value_info(self._outer(name)) for name in node.outputs]
+        narrow, cast = self._bfloat16, partial(helper.make_node, "Cast")
+        nodes = [
+            *(cast([self._outer(n)], [n], to=TensorProto.BFLOAT16) for n in given if n in narrow),
+            self._protos[index],
+            *(
+                cast([n], [self._outer(n)], to=TensorProto.FLOAT)
+                for n in node.outputs
+                if n in narrow
+            ),
+        ]
+        graph = helper.make_graph(nodes, "node", inputs, outputs, weights)
         version, sets = max(self._model.ir_version, 4), self._model.opset_import
         return bytes(
             helper.make_model(graph, ir_version=version, opset_imports=sets).SerializeToString()

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ....core.arrays import Inputs, Tensors
-from ....core.errors import InputError
+from ....core.errors import InputError, one_line
 from ...failures import model_failure
 from ...protocols import OWN_DTYPE, Export, Layout, ModelSpec, Opened, Runtime
 from .base import GraphRunner
@@ -165,7 +165,13 @@ class OnnxRunner(GraphRunner):
         try:
             return self._graph.run(index, given, dithers)
         except Exception as error:
-            return model_failure(error).rpartition(" Status Message: ")[2]
+            return self._worded(error)
+
+    def _worded(self, error: Exception) -> str:
+        """Leave out the place in the runtime's own source, which comes first."""
+        model_failure(error)
+        text = str(error).rpartition(" Status Message: ")[2].strip().partition("\n")[0]
+        return re.sub(r"^/\S+:\d+ .*?\)(?: const)? (?!const)", "", text)[:400] or one_line(error)
 
     def convert(self, source: ModelSpec, seed: int, state: Tensors, export: Export) -> ModelSpec:
         if export.dtype != "int8":
@@ -190,7 +196,8 @@ class OnnxRunner(GraphRunner):
         def translate(program: Any) -> None:
             taken = set(program.graph_signature.user_inputs)
             names = [f"output_{p}" if p in taken else p or "output" for p in exporter.paths]
-            torch.onnx.export(program, output_names=names, verbose=False).save(path)
+            options = {"output_names": names, "optimize": export.optimises, "verbose": False}
+            torch.onnx.export(program, **options).save(path)
 
         path = export.folder / _FILE
         exporter.make(translate, "ONNX")
