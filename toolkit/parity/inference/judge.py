@@ -51,7 +51,7 @@ class Judge:
         sides = self._sides
         usual = self._first()
         log.info("Looking at each layer")
-        answer = ask_layers(sides, replace(sides.usual, name=""), usual.ours)
+        answer = ask_layers(sides, replace(sides.usual, name=""), usual.ours, ())
         self._note(answer)
         parity = self._as_built(usual, answer)
         stages = [*parity.stages, *self._layers(answer)]
@@ -168,10 +168,11 @@ class Judge:
             sharp = wide * _SHARP / HEADROOM["float32"] if wide > _LEAST_TOLERANCE else 0
         if error <= min(sharp, wide) and not (answer and sides.rule.is_int8):
             return True
-        if self._faults and sum(one.values for one in self._answers) > _MAX_VALUES:
+        is_spent = sum(one.values for one in self._answers) > _MAX_VALUES
+        if self._faults and (is_spent or scene.before is not None):
             return error <= wide
         if not (answer or seen.theirs.is_fatal):
-            self._note(answer := ask_layers(sides, scene, seen.ours))
+            self._note(answer := ask_layers(sides, scene, seen.ours, self._faults))
         if answer and answer.faults:
             return False
         if self._is_the_optimisers(scene, seen, wide):
@@ -199,7 +200,7 @@ class Judge:
         level = error > limit and next((lv for lv, one in levels if self._error(one) > limit), None)
         if not level:
             return False
-        answer = ask_layers(sides, scene, seen.ours, level)
+        answer = ask_layers(sides, scene, seen.ours, self._faults, level)
         if answer and answer.is_complete and not (answer.faults or sides.rule.is_int8):
             return False
         whole = f"the output differs {scene.name}".strip() + f": {amount_text(error, seen.defect)}"

@@ -1,6 +1,7 @@
 """Looks into a candidate that can only infer: a graph is cut, and a quantised model replayed."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...worker.protocols import Graph, Inspectable, Ran, Scene
@@ -24,8 +25,10 @@ def layers_obstacle(sides: Sides) -> str | None:
     return None
 
 
-def ask_layers(sides: Sides, scene: Scene, ours: Ran, level: str | None = None) -> Answer | None:
-    """Return None if this level of the candidate shows none, or the scene is too large."""
+def ask_layers(
+    sides: Sides, scene: Scene, ours: Ran, known: Collection[str | None], level: str | None = None
+) -> Answer | None:
+    """Return None if this level shows none, or the scene is too large. `known` ones are wrong."""
     if layers_obstacle(sides):
         return None
     if not sides.workers[1].can(Graph):
@@ -34,7 +37,7 @@ def ask_layers(sides: Sides, scene: Scene, ours: Ran, level: str | None = None) 
     answer = _cut(sides, scene, ours, level, [])
     sought = answer.faults if answer else []
     # A layer's own code may have many lines. Cutting after each operator singles one out.
-    inside = [fault.layer for fault in sought if fault.layer is not None and not fault.layers]
+    inside = [f.layer or "" for f in sought if f.layer not in known and not f.layers]
     if answer and inside and (finer := _cut(sides, scene, ours, level, inside)):
         sharper = {(f.layer, math.isinf(f.error)): f for f in finer.faults if not f.layers}
         answer.faults = [sharper.get((f.layer, math.isinf(f.error)), f) for f in sought]
