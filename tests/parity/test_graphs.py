@@ -125,6 +125,16 @@ def test_a_jump_of_the_model_does_not_pass_for_rounding():
     assert api.compare(model, inputs=torch.tensor(zeros), **options).parity.verdict == "mismatch"
 
 
+def test_a_long_sum_of_equal_values_is_no_fault(tmp_path):
+    model, flat = (
+        nn.Sequential(Computing(lambda x: x.mean((2, 3)))),
+        torch.full((2, 3, 200, 200), 0.7),
+    )
+    inputs = flat * torch.linspace(0.3, 1, 6).reshape(2, 3, 1, 1)
+    parity = api.compare(model, written(tmp_path, model, inputs=inputs), inputs=inputs).parity
+    assert parity.verdict == "match" and parity.largest_error > 2e-6
+
+
 def test_a_graph_may_pass_through_bfloat16(tmp_path):
     model = nn.Sequential(Computing(lambda x: x.bfloat16().float()), nn.Conv2d(3, 2, 1))
     path = written(tmp_path, model)

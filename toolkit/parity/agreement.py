@@ -4,19 +4,25 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .batches import Batches
 from .lab import Seen
 from .tensors import measure_gap
 from .verdict import Agreement
 
 
-def agreement_of(scenes: Iterable[Seen]) -> Agreement | None:
+def agreement_of(scenes: Iterable[Seen], batches: Batches) -> Agreement | None:
     """Judge the first output. An integer one is a choice, and counts where it is equal."""
-    cosines, hits, errors = [], [], []
+    cosines, hits, errors = list[float](), [], []
+    real = batches.real
+    rows = len(real.first) if real and real.has_samples else None  # after which they start again
     for seen in (seen for seen in scenes if seen.twins):
         path, twin = next(iter(seen.twins.items()))
         ours, theirs = np.atleast_1d(seen.ours.outputs[path], seen.theirs.outputs[twin])
         if ours.shape != theirs.shape or not ours.size or ours.dtype.kind == "c":
             return None
+        if rows and not (ours := ours[: rows - len(cosines)]).size:
+            break
+        theirs = theirs[: len(ours)]
         a, b = (
             np.nan_to_num(np.asarray(side, np.float64), posinf=0, neginf=0).reshape(len(ours), -1)
             for side in (ours, theirs)

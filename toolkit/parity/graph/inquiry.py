@@ -1,6 +1,7 @@
 """Turns the cuts of a graph into each layer's own error, and into faults with their lines."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -29,6 +30,8 @@ _HEADROOM = 8  # times what one rounding of its inputs moves a layer
 _INT8_HEADROOM = 2  # whose rounding is that of 7 bits, so two to four times the real one
 # A runtime's sigmoid, erf and tanh are polynomials that are this good, however small their result.
 _ABSOLUTE = 4e-7
+# Equal values round the same way each time they are added, so there the errors do not cancel.
+_SUMS, _PER_TERM = re.compile("^Reduce|AveragePool|InstanceNorm|GroupNorm"), 2.0**-26
 _PLUMBING = {"Constant", "Identity", "Cast", "Reshape", "getitem", "view", "clone", "alias"}
 
 
@@ -130,8 +133,22 @@ class Inquiry:
             bool(gap.defect)  # rounding may flip a choice
             or error <= headroom * response
             or gap.largest <= _ABSOLUTE * min(1, self._largest_input(cut))
+            or error <= self._terms(cut) * _PER_TERM
             or error <= 4 * self._traced.noise(cut.boundary)
         )
+
+    def _terms(self, cut: Cut) -> float:
+        """Return how many values the longest sum before a cut adds up."""
+        wiring, most = self._wiring, 0.0
+        for node in (wiring.nodes[index] for index in wiring.segment(cut.name)):
+            if _SUMS.search(node.operator) and node.inputs:
+                given, made = (wiring.values.get(n[0]) for n in (node.inputs, node.outputs))
+                if isinstance(given, np.ndarray) and isinstance(made, np.ndarray):
+                    ratio = given.size / max(made.size, 1)
+                    most = max(
+                        most, math.prod(given.shape[2:]) if "Norm" in node.operator else ratio
+                    )
+        return most
 
     def _largest_input(self, cut: Cut) -> float:
         given = (self._traced.boundaries[i] for i in self._traced.boundaries[cut.boundary].after)

@@ -8,11 +8,14 @@ import math
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from .twins import kind_of
 from .wiring import Cut, Failed, Wiring
 
 _GUESSES = 4  # boundaries of each sort, that are tried on an edge
+_CHAIN = 2  # nodes after a cut, among which a nearer twin is sought
+_SURE = 1e-5  # an error that rules one out
 _RELATED = 0.7  # a distance that unrelated tensors exceed
 _MISSES = 64  # values that match none, after which a trial is given up
 _WORK = 60  # passes through the whole graph, that the search may cost
@@ -50,11 +53,14 @@ class Walk:
         self._outputs, self._by_scope = outputs, by_scope
         while cuts := self._next_cuts():
             self._cut(cuts)
+        later = {cut: self._nearer(cut) for cut, e in self.errors.items() if e > _SURE}
+        if later := {cut: name for cut, name in later.items() if name and cut.name not in outputs}:
+            self._uncut(list(later))
+            self._cut([Cut(name, cut.boundary) for cut, name in later.items()])
         self._cut([Cut(name, at) for name, at in outputs.items() if not self._is_cut(name, at)])
         for cut in [cut for cut, error in self.errors.items() if error > self._close.rounding]:
             if self.wiring.readers[cut.name] and not self._is_needed(cut):
-                del self.errors[cut]
-                self._changed(self.wiring.remove(cut))
+                self._uncut([cut])
 
     def _is_cut(self, name: str, boundary: int) -> bool:
         return Cut(name, boundary) in self.errors
@@ -62,6 +68,19 @@ class Walk:
     def _cut(self, cuts: list[Cut]) -> None:
         self.errors |= {c: self._twins.error(c.boundary, self.wiring.values[c.name]) for c in cuts}
         self._changed(self.wiring.add(cuts))
+
+    def _uncut(self, cuts: list[Cut]) -> None:
+        for cut in cuts:
+            del self.errors[cut]
+        self._changed(self.wiring.remove(cuts))
+
+    def _nearer(self, cut: Cut) -> str:
+        """While errors add up, a product before its bias may pass for the layer's output."""
+        with self.wiring.without(cut) as flow:
+            alike = (both for both in islice(flow, _CHAIN) if both[0] not in self.wiring.cuts)
+            errors = [(self._twins.error(cut.boundary, value), name) for name, value in alike]
+        error, name = min(errors, default=(math.inf, ""))
+        return name if cut.readers is None and error < 0.9 * self.errors[cut] else ""
 
     def _changed(self, names: Iterable[str]) -> None:
         for name in names:
@@ -194,16 +213,12 @@ class Walk:
 
     def _is_needed(self, cut: Cut) -> bool:
         """If all is as well without a cut, the graph only holds that tensor in another way."""
-        wiring, cuts = self.wiring, self.wiring.cuts[cut.name]
         if self._outputs.get(cut.name) == cut.boundary:
             return True
-        cuts.remove(cut)
-        try:
+        with self.wiring.without(cut) as flow:
             return any(
                 self._twins.error(other.boundary, value)
                 > max(self._close.rounding, 1.01 * self.errors[other])
-                for name, value in wiring.flow(wiring.fed_by([cut]))
-                for other in wiring.cuts.get(name, ())
+                for name, value in flow
+                for other in self.wiring.cuts.get(name, ())
             )
-        finally:
-            cuts.append(cut)

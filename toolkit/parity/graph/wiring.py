@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,9 +56,22 @@ class Wiring:
             self.cuts[cut.name].append(cut)
         return self._refresh(cuts)
 
-    def remove(self, cut: Cut) -> list[str]:
-        self.cuts[cut.name].remove(cut)
-        return self._refresh([cut])
+    def remove(self, cuts: list[Cut]) -> list[str]:
+        for cut in cuts:
+            self.cuts[cut.name].remove(cut)
+            if not self.cuts[cut.name]:
+                del self.cuts[cut.name]
+        return self._refresh(cuts)
+
+    @contextmanager
+    def without(self, cut: Cut) -> Iterator[Iterator[tuple[str, Any]]]:
+        """Yield what the nodes after a cut would give if it were not there."""
+        cuts = self.cuts[cut.name]
+        self.cuts[cut.name] = [other for other in cuts if other != cut]
+        try:
+            yield self.flow(self.fed_by([cut]))
+        finally:
+            self.cuts[cut.name] = cuts
 
     def _refresh(self, cuts: list[Cut]) -> list[str]:
         self.values.update(changed := dict(self.flow(self.fed_by(cuts))))

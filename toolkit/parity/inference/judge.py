@@ -117,7 +117,9 @@ class Judge:
             return "the reference draws random numbers in evaluation mode, and no graph draws those"
         if not all(gap.reference_finite for gap in usual.gaps.values()):
             return "the reference itself gives NaN or infinity"
-        if self._sides.rule.is_int8 and (agreement := agreement_of(self._rows)):
+        if self._sides.rule.is_int8 and (
+            agreement := agreement_of(self._rows, self._sides.batches)
+        ):
             if agreement.error > (_INT8_LOSS if is_cleared else WIDEST_TOLERANCE):
                 return f"the output is off by {agreement.error:.0%}, so judge it by your own metric"
         elif not (is_cleared and self._sides.rule.coarse) and error > WIDEST_TOLERANCE:
@@ -172,7 +174,12 @@ class Judge:
         if self._faults and (is_spent or scene.before is not None):
             return error <= wide
         if not (answer or seen.theirs.is_fatal):
-            self._note(answer := ask_layers(sides, scene, seen.ours, self._faults))
+            answer = ask_layers(sides, scene, seen.ours, self._faults)
+            if answer and all(seen is not row for row in self._rows):
+                # On a probe's odd inputs only a plain fault counts. Int8 is not made for them.
+                least = _INT8_LOSS if sides.rule.is_int8 else _LEAST_TOLERANCE
+                answer.faults = [fault for fault in answer.faults if fault.error > least]
+            self._note(answer)
         if answer and answer.faults:
             return False
         if self._is_the_optimisers(scene, seen, wide):
@@ -243,7 +250,7 @@ class Judge:
             untested=tuple(dict.fromkeys(self._untested)),
             layers=tuple(answer.errors if answer else ()),
             location_error="It had used up its budget." if is_cut_short and faults else None,
-            agreement=agreement_of(rows or self._rows),
+            agreement=agreement_of(rows or self._rows, sides.batches),
             sensitive=ranked(answer.sensitive if answer else ()),
         )
         return worst_of(parity, stages, located or faults)

@@ -24,7 +24,9 @@ def judge_as_built(lab: Lab, exact: Ran | None, has_probes: bool, differs_anyway
     if not (seen := lab.watch(scene)):
         reason = f"in {dtypes[0]} the reference itself fails, or gives NaN"
         return Finding(Stage("as_built", "inconclusive", reason))
-    noise = float_error(seen_of(exact, seen.ours)) if exact and dtypes[0] != "float64" else 0
+    # Widened against a narrow candidate, the reference had other weights: rounded ones.
+    is_exact = dtypes[0] != "float64" and not (is_narrow(dtype) and dtype != dtypes[0])
+    noise = float_error(seen_of(exact, seen.ours)) if exact and is_exact else 0
     if not 0 < noise < math.inf or seen.is_random:  # a dtype has random numbers of its own
         noise = lab.response(scene, seen.ours) * ROUNDING[dtypes[0]] / ROUNDING["float32"]
     rounding = max(noise * ROUNDING[dtype] / ROUNDING[dtypes[0]], 2 * ROUNDING[dtype])
@@ -65,7 +67,7 @@ def _ask_each_layer(lab: Lab, dtype: str, usual: Seen, finding: Finding, has_pro
         scenes, _ = row_scenes(lab.batches, lab.is_fixed)
         rows = [(scene, seen) for scene in scenes if (seen := lab.watch(scene))]
         longer = longest_scene(lab)  # on which a rounded table of positions shows
-    finding.agreement = agreement_of([seen for _, seen in rows] or [usual])
+    finding.agreement = agreement_of([seen for _, seen in rows] or [usual], lab.batches)
     worst = sorted(rows, key=lambda both: -float_error(both[1]))[:1]
     finding.leads = [
         Lead(replace(scene, name=f"in {dtype} {scene.name}".strip()), False, False, seen.is_random)
