@@ -60,6 +60,8 @@ benchmark: setup
 	$(BIN)/python benchmarks/mutants.py
 	$(BIN)/python benchmarks/mutants.py --held-out
 	$(BIN)/python benchmarks/shipped.py
+	$(BIN)/python benchmarks/exports.py
+	$(BIN)/python benchmarks/exporter.py
 	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py

@@ -17,7 +17,7 @@ from ..outputs import pair_outputs
 from ..rules import Rule, error_in
 from ..tensors import measure_gap
 from ..verdict import Fault, LayerError, amount_text
-from .names import layers_of, weights_by_layer
+from .names import layers_of, weights_by_layer, with_matrices
 from .twins import Twins
 from .walk import Closeness, Walk
 from .wiring import Cut, Failed, RunNode, Wiring
@@ -93,10 +93,11 @@ class Inquiry:
                 worst[layers[0]] = max(errors[cut], worst.get(layers[0], 0))
                 if errors[cut] > self._floor and not self._is_rounding(cut):
                     faults.setdefault(layers[0], self._fault(cut, layers, where))
+        own = [LayerError(*item) for item in worst.items()]
         return Answer(
             list(faults.values()),
-            [LayerError(*item) for item in worst.items()],
-            self._sensitive() if self._rule.coarse else [],
+            own,
+            self._sensitive() if self._rule.is_int8 else own if self._rule.coarse else [],
             self._walk.is_complete,
             sum(boundary.values.size for boundary in self._traced.boundaries),
         )
@@ -105,9 +106,10 @@ class Inquiry:
         """A layer's error includes the rounding of its input, which a graph does before it."""
         errors, boundaries = self._walk.errors, self._traced.boundaries
         named = {cut: layers[0] for cut in errors if (layers := self._layers(cut))}
-        bare = {cut.boundary: errors[cut] for cut in named if named[cut] not in self._weights}
+        weighted = with_matrices(self._traced.layout)
+        bare = {cut.boundary: errors[cut] for cut in named if named[cut] not in weighted}
         found: dict[str, float] = {}
-        for cut in (cut for cut in named if named[cut] in self._weights):
+        for cut in (cut for cut in named if named[cut] in weighted):
             inputs = {i for index in self._unmatched(cut.boundary) for i in boundaries[index].after}
             error = math.hypot(errors[cut], *(bare.get(index, 0) for index in inputs))
             found[named[cut]] = max(error, found.get(named[cut], 0))

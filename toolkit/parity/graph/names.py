@@ -33,6 +33,12 @@ def _prefixes(names: Sequence[str] | Counter[str] | set[str]) -> list[str]:
     return [head for head, _ in heads.most_common(_MAX_WRAPPERS)]
 
 
+def with_matrices(layout: Layout) -> set[str]:
+    """Return the layers whose weights a quantiser rounds."""
+    names = (*layout.parameters, *layout.tied)
+    return {name.rpartition(".")[0] for name in names if len(layout.shapes[name]) > 1}
+
+
 def weights_by_layer(layout: Layout) -> dict[str, int]:
     """Return the number of parameters of each layer that has any of its own."""
     counts = Counter[str]()

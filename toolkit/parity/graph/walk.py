@@ -53,7 +53,8 @@ class Walk:
         self._outputs, self._by_scope = outputs, by_scope
         while cuts := self._next_cuts():
             self._cut(cuts)
-        later = {cut: self._nearer(cut) for cut, e in self.errors.items() if e > _SURE}
+        unsure = [cut for cut, error in self.errors.items() if _SURE < error <= self._close.near]
+        later = {cut: self._nearer(cut) for cut in unsure}
         if later := {cut: name for cut, name in later.items() if name and cut.name not in outputs}:
             self._uncut(list(later))
             self._cut([Cut(name, cut.boundary) for cut, name in later.items()])

@@ -223,6 +223,9 @@ class Judge:
             self._answers.append(answer)
             origin = "graph" if self._sides.workers[1].can(Graph) else None
             known = {layer for f in self._faults.values() for layer in f.layers or [f.layer]}
+            named = {layer for f in answer.faults for layer in f.layers or [f.layer]}
+            if any(fault.layer not in named for fault in self._answers[0].faults):
+                return  # it has missed a fault of the usual batch, and may blame others for it
             for fault in (fault for fault in answer.faults if known.isdisjoint(fault.layers)):
                 self._faults.setdefault(fault.layer, replace(fault, origin=origin))  # type: ignore[arg-type]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...worker.protocols import Graph, Inspectable, Ran, Scene
 from .. import blame
 from ..graph.inquiry import Answer, Inquiry, Traced
-from ..graph.names import layers_of, weights_by_layer
+from ..graph.names import layers_of, with_matrices
 from ..pair import pair_up
 from ..pairing import Pairing
 from ..search import Search
@@ -82,5 +82,5 @@ def _replayed(sides: Sides, scene: Scene) -> Answer:
         LayerError(fused.get(one.layer, [one.layer])[0], one.error)
         for one in blame.layer_errors([search])
     ]
-    weighted = [one for one in errors if one.layer in weights_by_layer(ours)]
+    weighted = [one for one in errors if one.layer in with_matrices(ours)]
     return Answer(faults, errors, weighted, search.is_complete, search.values)
