@@ -129,6 +129,7 @@ class Replay:
         self.spared: list[Slot] = []  # which differed, and were left so
         self.failure: Observation | None = None  # of the candidate
         self.is_complete, self.has_other_sizes, self.values = False, False, 0
+        self.has_undrawn = False  # random code has agreed in its one draw
         self.order: dict[Place, int] = {}
         self._frames: list[_Frame] = []
         try:
@@ -237,6 +238,8 @@ class Replay:
         differs = any(seen.error > self.tolerance for seen in frame.seen)
         if frame.has_drawn and frame.cuts and (differs or self.draws_all):
             frame.seen = self._by_distribution(frame)
+        elif frame.has_drawn and frame.cuts:
+            self.has_undrawn = True
         self.seen += self._frames.pop().seen
 
     def _by_distribution(self, frame: _Frame) -> list[Observation]:

@@ -110,7 +110,7 @@ class Search:
         if self._is_random and not (self.is_complete or replay.failure):
             self._leave_out_dropped_layers()
             replay = self.look()
-        if self._is_random and differs and not known and self.is_complete and not self.wrong:
+        if replay.has_undrawn and differs and not known and self.is_complete and not self.wrong:
             replay = self.look(draws_all=True)
         if replay.has_other_sizes and self.wrong:
             replay = self._with_any_size(replay)
