@@ -18,6 +18,9 @@ from mutation.architecture import Architecture, Inputs, call, tensors
 from mutation.port import Port
 
 GRAPH_THRESHOLD = 1e-5  # a graph runs in float32
+# Even the reference's export of these is wrong at some other sizes: the exporter follows one branch,
+# or freezes an LSTM's length. So their files declare that only the batch size is free.
+ONE_SIZE = "seq2seq", "unet", "vit"
 
 
 def program(model: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
@@ -45,7 +48,20 @@ def exported(port: Port, folder: Path) -> Path | None:
             model = torch.onnx.export(captured, verbose=False).model_proto
             run(model.SerializeToString(), port.architecture.inputs())
             onnx.save(model, path)
-    return path if path.stat().st_size else None
+    if not path.stat().st_size:
+        return None
+    if port.architecture.name not in ONE_SIZE:
+        return path
+    model = onnx.load(path)
+    for declared, tensor in zip(
+        model.graph.input, tensors(port.architecture.inputs()), strict=True
+    ):
+        for axis, size in list(zip(declared.type.tensor_type.shape.dim, tensor.shape, strict=True))[
+            1:
+        ]:
+            axis.dim_value = size
+    onnx.save(model, fixed := path.with_suffix(".fixed.onnx"))
+    return fixed
 
 
 def without_names(path: Path) -> Path:

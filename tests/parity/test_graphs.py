@@ -135,6 +135,62 @@ def test_a_long_sum_of_equal_values_is_no_fault(tmp_path):
     assert parity.verdict == "match" and parity.largest_error > 2e-6
 
 
+def test_outputs_that_the_export_has_renamed_are_compared(tmp_path):
+    model = Computing(lambda x: {"scores": x + 1, "boxes": x.sigmoid()})
+    for last, verdict in ((torch.sigmoid, "match"), (torch.tanh, "mismatch")):
+        port = Computing(lambda x, last=last: (x + 1, last(x)))
+        path = written(tmp_path, port, output_names=["scores", "corners"])
+        assert api.compare(model, path, inputs=IMAGES).parity.verdict == verdict
+
+
+def test_dropout_that_is_left_on_is_named(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Dropout(0.2), nn.Conv2d(4, 2, 1))
+    result = api.compare(model, written(tmp_path, model, "program"), inputs=IMAGES)
+    assert named_by(result.parity) == [{"1"}] and "from call to call" in result.caveats[-1]
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        return x * self.calls.add_(1)
+
+
+class Branching(nn.Sequential):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, self[0], self[1], (x,))
+
+
+@pytest.mark.parametrize("model", [Counting(), Branching(nn.Tanh(), nn.Sigmoid())])
+def test_a_program_may_keep_state_or_branch(model):
+    assert api.compare(model, candidate="torch-export", inputs=IMAGES).parity.verdict == "match"
+
+
+class Listing(nn.Module):
+    def forward(self, x) -> list[torch.Tensor]:
+        found = []
+        for row in range(x.size(0)):
+            found.append(x[row] * 2)
+        return found
+
+
+def test_a_graph_may_return_a_list(tmp_path):
+    path = written(tmp_path, torch.jit.script(Listing()))
+    assert api.compare(Listing(), path, inputs=IMAGES).parity.verdict == "match"
+    wrong = Computing(lambda x: list(x * 3))
+    assert api.compare(wrong, path, inputs=IMAGES).parity.verdict == "mismatch"
+
+
+def test_a_layer_within_pytorchs_fused_encoder_is_named(tmp_path):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    (port := copy.deepcopy(model)).layers[0].norm1.weight.data *= 1.05
+    path = written(tmp_path, port, inputs=IMAGES[0], free=())
+    assert named_by(api.compare(model, path, inputs=IMAGES[0]).parity) == [{"layers.0.norm1"}]
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_a_graph_may_pass_through_bfloat16(tmp_path):
     model = nn.Sequential(Computing(lambda x: x.bfloat16().float()), nn.Conv2d(3, 2, 1))
     path = written(tmp_path, model)
@@ -178,6 +234,8 @@ def test_a_graph_that_is_made_for_one_sample_gets_one_at_a_time(tmp_path):
     result = api.compare(model, written(tmp_path, model, inputs=IMAGES[:1], free=()), inputs=IMAGES)
     assert (result.parity.verdict, result.batch_size) == ("match", 1)
     assert result.parity.agreement.samples == 2
+    path = written(tmp_path, model, inputs=IMAGES.repeat(4, 1, 1, 1), free=())
+    assert api.compare(model, path, inputs=IMAGES).parity.verdict == "match"  # of too few rows
 
 
 @pytest.mark.parametrize("candidate", ["onnxruntime", "torch-export"])

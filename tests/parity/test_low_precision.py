@@ -84,6 +84,29 @@ def test_an_exported_program_in_float16(widens, faults):
     )
 
 
+class Ending(nn.Sequential):
+    def __init__(self, last):
+        super().__init__(shipped.mlp())
+        self.last = last
+
+    def forward(self, x):
+        return self.last(self[0](x))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        (lambda x: x.argmax(1), lambda x: x.argmax(1), "match"),
+        (lambda x: x.argmax(1), lambda x: x.argmin(1), "mismatch"),
+        (lambda x: (x * 200).round(), lambda x: (x * 200).round(), "match"),
+        (lambda x: (x * 200).round(), lambda x: (x * 200).floor(), "mismatch"),
+    ],
+)
+def test_float16_may_flip_a_few_choices_and_not_many(tmp_path, ours, theirs, verdict):
+    path = as_onnx(Ending(theirs).half(), tmp_path / "m.onnx", ROWS.half())
+    assert api.compare(Ending(ours), path, inputs=ROWS).parity.verdict == verdict
+
+
 def as_onnx(model, path, inputs=ROWS):
     axes = {"input_names": ["x"], "dynamic_axes": {"x": [0]}}
     torch.onnx.export(model, (inputs,), path, dynamo=False, **axes)

@@ -295,7 +295,7 @@ class Inspectable(Runner, Protocol):
 
     @abstractmethod
     def trace(self, scene: Scene, inside: list[str]) -> list[Boundary] | None:
-        """Return each tensor at a layer's boundary, in order, or None if they are too large.
+        """Return each tensor at a layer's boundary, in order, or None if that is impossible.
 
         In the own code of the layers `inside`, the result of every operator counts too.
         """

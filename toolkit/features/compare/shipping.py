@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from ...backends.proxy import Worker
 from ...core.arrays import Inputs, State, Tensors
@@ -18,6 +19,7 @@ from ...parity.pair import Reference
 from ...parity.stages.probes import row_scenes
 from ...parity.weights import make_start, start_from
 from ...worker.protocols import OWN_DTYPE, Converter, Export, Layout, Trainable
+from ...worker.runners.pytorch import TorchRunner
 from .config import CompareConfig
 
 log = logging.getLogger(__name__)
@@ -51,6 +53,13 @@ class Shipping:
         specs = [replace(model, example=example).spec for model in config.models]
         loadings = [Loading(s, config.seed, d) for s, d in zip(specs, config.dtypes, strict=True)]
         loadings[0], ours = self._loaded(workers[0], loadings[0], {}, None)
+        if "MultiheadAttention" in ours.kinds.values() and workers[0].can(TorchRunner):
+            cast(TorchRunner, workers[0].eager).leave_fast_path()
+            if "TransformerEncoder" in ours.kinds.values():
+                self.caveats.append(
+                    "the reference was compared without nn.TransformerEncoder's fast path, "
+                    "which gives zeros at padded places"
+                )
         state = self._settle_start(workers, ours, weights)
         loadings[0] = replace(loadings[0], start=self.start)
         self._candidate = partial(self._loaded, loading=loadings[1], state=state, reference=ours)

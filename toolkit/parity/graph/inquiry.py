@@ -14,11 +14,12 @@ from ...core.errors import some
 from ...worker.protocols import Boundary, Layout, Opened
 from ..batches import Stream, generator
 from ..outputs import pair_outputs
+from ..replay import owner
 from ..rules import Rule, error_in
 from ..tensors import measure_gap
 from ..verdict import Fault, LayerError, amount_text
 from .names import layers_of, weights_by_layer, with_matrices
-from .twins import Twins
+from .twins import Twins, kind_of
 from .walk import Closeness, Walk
 from .wiring import Cut, Failed, RunNode, Wiring
 
@@ -32,6 +33,10 @@ _INT8_HEADROOM = 2  # whose rounding is that of 7 bits, so two to four times the
 _ABSOLUTE = 4e-7
 # Equal values round the same way each time they are added, so there the errors do not cancel.
 _SUMS, _PER_TERM = re.compile("^Reduce|AveragePool|InstanceNorm|GroupNorm"), 2.0**-26
+_STEPS = re.compile(
+    "(?i)arg(max|min|sort)|topk|sort|round|floor|ceil|sign|greater.*|less.*|[gl][et]"
+)
+_FLIPS = 1e-4, 0.1  # the share of values that may, in float32 and below it
 _PLUMBING = {"Constant", "Identity", "Cast", "Reshape", "getitem", "view", "clone", "alias"}
 
 
@@ -43,6 +48,7 @@ class Traced:
     boundaries: Sequence[Boundary]
     outputs: Tensors
     noise: Callable[[int], float]  # how far its own rounding has moved a boundary
+    is_steady: bool = True  # the graph gives the same twice, so its rounding can be measured
 
 
 @dataclass
@@ -54,6 +60,7 @@ class Answer:
     sensitive: list[LayerError] = field(default_factory=list)
     is_complete: bool = True
     values: int = 0  # that it has moved
+    is_reshaped: bool = False  # a layer's result has another size, which hides what comes after
 
 
 class Inquiry:
@@ -70,15 +77,20 @@ class Inquiry:
         self._floor = rule.layer_tolerances["forward"] if rule.coarse else FLOAT32_ROUNDING
         close = Closeness(self._floor, *_NEARNESS[rule.coarse])
         self._walk = Walk(self._wiring, close, self._scopes)
-        values = {path: self._wiring.values.get(name) for path, name in opened.outputs.items()}
-        shapes = (
-            {p: getattr(v, "shape", ()) for p, v in s.items()} for s in (traced.outputs, values)
-        )
+        names, shapes = dict[str, str | None](), {}
+        for path, name in opened.outputs.items():
+            value = self._wiring.values.get(name)
+            parts = enumerate(value) if isinstance(value, list) else [(None, value)]
+            for at, part in parts:  # a list's tensors cannot be cut
+                key = path if at is None else f"{path}.{at}"
+                names[key], shapes[key] = name if at is None else None, getattr(part, "shape", ())
+        twins = pair_outputs({p: a.shape for p, a in traced.outputs.items()}, shapes).twins
         outputs = {
-            opened.outputs[twin]: self._twins.ranked(traced.outputs[path])[0][1]
-            for path, twin in pair_outputs(*shapes).twins.items()
-            if opened.outputs[twin] in self._wiring.values and traced.outputs[path].size
+            output: self._twins.ranked(traced.outputs[path])[0][1]
+            for path, twin in twins.items()
+            if (output := names[twin]) in self._wiring.values and traced.outputs[path].size
         }
+        self._walk.is_complete = all(names[twin] for twin in twins.values())
         self._search = partial(self._walk.run, outputs, by_scope)
 
     def answer(self, where: str) -> Answer:
@@ -87,12 +99,15 @@ class Inquiry:
         errors = self._walk.errors
         cuts = sorted(errors, key=lambda cut: self._wiring.makers.get(cut.name, -1))
         faults: dict[str | None, Fault] = {}
-        worst: dict[str, float] = {}
+        worst, is_reshaped = dict[str, float](), False
         for cut in cuts:
             if layers := self._layers(cut):
                 worst[layers[0]] = max(errors[cut], worst.get(layers[0], 0))
-                if errors[cut] > self._floor and not self._is_rounding(cut):
+                # The rest of a graph is made for a wrong shape, and fails on the right one.
+                is_echo = is_reshaped and math.isinf(errors[cut])
+                if errors[cut] > self._floor and not (is_echo or self._is_rounding(cut)):
                     faults.setdefault(layers[0], self._fault(cut, layers, where))
+                    is_reshaped |= self._has_other_size(cut)
         own = [LayerError(*item) for item in worst.items()]
         return Answer(
             list(faults.values()),
@@ -100,7 +115,13 @@ class Inquiry:
             self._sensitive() if self._rule.is_int8 else own if self._rule.coarse else [],
             self._walk.is_complete,
             sum(boundary.values.size for boundary in self._traced.boundaries),
+            is_reshaped,
         )
+
+    def _has_other_size(self, cut: Cut) -> bool:
+        value = self._wiring.values[cut.name]
+        ours = self._traced.boundaries[cut.boundary].values
+        return isinstance(value, np.ndarray) and value.size != ours.size
 
     def _sensitive(self) -> list[LayerError]:
         """A layer's error includes the rounding of its input, which a graph does before it."""
@@ -125,19 +146,32 @@ class Inquiry:
         gap = self._twins.gap(cut.boundary, value)
         if cut.readers is not None or isinstance(value, Failed):
             return False
-        if gap.defect and not (self._rule.coarse and "integers" in gap.defect):
+        if self._is_a_flip(cut, value):
+            return True
+        if gap.defect or not self._traced.is_steady:
             return False
         moved = self._moved.get(cut.name, value)
         is_array = isinstance(moved, np.ndarray)
         response = error_in(self._rule.coarse, measure_gap(value, moved)) if is_array else 0
         headroom = _INT8_HEADROOM if self._rule.is_int8 else _HEADROOM
         return (
-            bool(gap.defect)  # rounding may flip a choice
-            or error <= headroom * response
+            error <= headroom * response
             or gap.largest <= _ABSOLUTE * min(1, self._largest_input(cut))
             or error <= self._terms(cut) * _PER_TERM
             or error <= 4 * self._traced.noise(cut.boundary)
         )
+
+    def _is_a_flip(self, cut: Cut, value: Any) -> bool:
+        """Before a threshold or a choice, rounding puts a few values on the other side."""
+        ours, wiring = self._traced.boundaries[cut.boundary].values, self._wiring
+        operators = (wiring.nodes[index].operator for index in wiring.segment(cut.name))
+        if kind_of(value) != kind_of(ours) or not any(map(_STEPS.fullmatch, operators)):
+            return False
+        a, b = (np.asarray(side, float).ravel() for side in (ours, value))
+        limit = self._floor * np.abs(a).max() if ours.dtype.kind == "f" else 0
+        flips, share = np.count_nonzero(np.abs(a - b) > limit), _FLIPS[bool(self._rule.coarse)]
+        least = bool(self._rule.coarse) and a.size > 1
+        return bool(np.isfinite(b).all() and flips <= max(share * a.size, least))
 
     def _terms(self, cut: Cut) -> float:
         """Return how many values the longest sum before a cut adds up."""
@@ -201,8 +235,15 @@ class Inquiry:
         if own:  # a layer that has no node of its own has been folded into these
             makers = [maker for maker in makers if maker not in self._scopes]
         elif not nodes and boundary.caller is not None and self._is_skipped(cut):
-            both = [boundary.maker or "", boundary.caller]  # it does nothing, or is not called
-            return both[::-1] if both[0] in self._weights else both
+            skipped = [maker for maker in makers if maker is not None]  # or they do nothing
+            caller = boundary.caller
+            while caller and self._traced.layout.kinds.get(caller) == "Sequential":
+                skipped, caller = (
+                    [*skipped, caller],
+                    owner(caller.rpartition(".")[0], self._callers),
+                )
+            has_weights = any(layer in self._weights for layer in skipped)
+            return [caller, *skipped] if has_weights else [*skipped, caller]
         layers = [layer for layer in dict.fromkeys([*makers, *own]) if layer is not None]
         last = boundary.maker if boundary.maker in layers else next(reversed(layers), "")
         if self._is_leaf(last):
@@ -212,8 +253,13 @@ class Inquiry:
     def _is_skipped(self, cut: Cut) -> bool:
         """Say whether the graph passes on a leaf's input in place of its output."""
         boundary, first = self._traced.boundaries[cut.boundary], self._wiring.cuts[cut.name][0]
-        is_passed_on = first.boundary in boundary.after and boundary.maker not in self._scopes
+        chain = [self._traced.boundaries[index] for index in self._unmatched(cut.boundary)]
+        is_passed_on = any(first.boundary in one.after for one in chain)
         return is_passed_on and self._is_leaf(boundary.maker or "")
+
+    @cached_property
+    def _callers(self) -> set[str]:
+        return {name for boundary in self._traced.boundaries for name in boundary.passers}
 
     def _is_leaf(self, layer: str) -> bool:
         inner = (name for name in self._traced.layout.layers if name != layer)

@@ -196,6 +196,8 @@ class Walk:
         for name, value in flow:
             if ranks := self._twins.ranked(value):
                 distance, index = ranks[0]
+                if index == trial.boundary and distance == 0 and trial.readers is not None:
+                    return False  # a layer that leaves its own output as it is was given that
                 if index in wanted and self._twins.error(index, value, distance, limit) <= limit:
                     return self._twins.error(index, self.wiring.values[name]) > limit
                 misses += 1

@@ -131,5 +131,6 @@ class Wiring:
         return found
 
     def is_float(self, index: int) -> bool:
-        kinds = (kind_of(self.values[name]) for name in self.nodes[index].outputs)
+        made = [self.values[name] for name in self.nodes[index].outputs]
+        kinds = (kind_of(v[0] if isinstance(v, list) and v else v) for v in made)
         return any(kind and kind[1] for kind in kinds)

@@ -5,12 +5,13 @@ import math
 from dataclasses import replace
 
 from ...core.errors import InputError
-from ...worker.protocols import Graph, Scene
+from ...worker.protocols import Graph, Ran, Scene
 from ..agreement import agreement_of
 from ..batches import Stream
 from ..graph.inquiry import FLOAT32_ROUNDING, Answer
 from ..graph.names import weights_by_layer
 from ..lab import Seen, float_error, seen_of
+from ..outputs import paired_gaps
 from ..rules import ROUNDING
 from ..stages.as_built import HEADROOM
 from ..stages.probes import judge_probes
@@ -34,6 +35,7 @@ _LEAST_TOLERANCE = 2e-5
 _SHARP = 4  # times the reference's own rounding, over which the layers are asked
 _WORSE = 10  # times the stored graph's error, over which the optimiser is at fault
 _MAX_VALUES = 1 << 26  # that may be moved in all, in search of further faults
+_DRAWN = 1e-3  # a change between two calls that no order of summing explains
 _INT8_LOSS = 0.3  # beyond this, only the user's own metric can tell whether it will do
 
 
@@ -55,7 +57,7 @@ class Judge:
         self._note(answer)
         parity = self._as_built(usual, answer)
         stages = [*parity.stages, *self._layers(answer)]
-        if self._has_probes and not usual.ours.is_random:
+        if self._has_probes and sides.is_steady and not usual.ours.is_random:
             log.info("Probes")
             finding = judge_probes(sides, self._agrees, has_scales=not sides.rule.coarse)
             stages += filter(None, [finding.stage])
@@ -73,6 +75,19 @@ class Judge:
                 f"The {role} cannot run on these inputs: {ran.failure}. Check --input-shape and "
                 "--batch-size, or give its real --inputs."
             )
+        if names := _same_but_for_names(ours, theirs) if sides.workers[1].can(Graph) else {}:
+            sides.rename_outputs(names)
+            self.caveats += [
+                f"the output {own} was taken for {name}" for own, name in names.items()
+            ]
+            theirs = sides.run(1, scene)
+        sides.is_steady = (
+            bool(theirs.failure) or seen_of(theirs, sides.run(1, scene)).error < _DRAWN
+        )
+        if not (sides.is_steady or ours.is_random):
+            self.caveats.append(
+                "the candidate's output changes from call to call, as when dropout is exported"
+            )
         return seen_of(ours, theirs)
 
     def _as_built(self, usual: Seen, answer: Answer | None) -> Parity:
@@ -81,7 +96,7 @@ class Judge:
         real = sides.batches.real
         steps = min(self._steps, len(real.first) // sides.batches.size) if real else self._steps
         self._tolerance = self._wide(sides.usual, usual)
-        for index in range(steps):
+        for index in range(max(steps, 1)):
             scene = Scene(sides.batches.inputs(Stream.EVALUATION, index))
             if seen := sides.watch(scene) if index else usual:
                 self._rows.append(seen)
@@ -115,6 +130,8 @@ class Judge:
     def _doubt(self, usual: Seen, error: float, sensitivity: float, is_cleared: bool) -> str | None:
         if usual.ours.is_random:
             return "the reference draws random numbers in evaluation mode, and no graph draws those"
+        if not is_cleared and any("integers" in (g.defect or "") for g in usual.gaps.values()):
+            return f"{usual.defect}, and without the layers rounding cannot be told from a fault"
         if not all(gap.reference_finite for gap in usual.gaps.values()):
             return "the reference itself gives NaN or infinity"
         if self._sides.rule.is_int8 and (
@@ -161,6 +178,8 @@ class Judge:
         sides, error = self._sides, self._error(seen)
         if scene.name.startswith("on rows"):
             self._rows.append(seen)
+        if answer and answer.faults and seen.defect:
+            return False
         if error <= FLOAT32_ROUNDING:
             return True
         wide = self._wide(scene, seen)
@@ -171,6 +190,7 @@ class Judge:
         if error <= min(sharp, wide) and not (answer and sides.rule.is_int8):
             return True
         is_spent = sum(one.values for one in self._answers) > _MAX_VALUES
+        is_spent |= any(one.is_reshaped for one in self._answers[:1])
         if self._faults and (is_spent or scene.before is not None):
             return error <= wide
         if not (answer or seen.theirs.is_fatal):
@@ -252,8 +272,18 @@ class Judge:
             stages=tuple(stages),
             untested=tuple(dict.fromkeys(self._untested)),
             layers=tuple(answer.errors if answer else ()),
-            location_error="It had used up its budget." if is_cut_short and faults else None,
+            location_error="Not all of the graph was reached." if is_cut_short and faults else None,
             agreement=agreement_of(rows or self._rows, sides.batches),
             sensitive=ranked(answer.sensitive if answer else ()),
         )
         return worst_of(parity, stages, located or faults)
+
+
+def _same_but_for_names(ours: Ran, theirs: Ran) -> dict[str, str]:
+    """Whoever exports names the outputs. Those left over pair in order, if their shapes fit."""
+    left = paired_gaps(ours.outputs, theirs.outputs)[1].one_sided
+    shapes = [
+        [ran.outputs[p].shape for p in paths]
+        for ran, paths in zip((ours, theirs), left, strict=True)
+    ]
+    return dict(zip(left[1], left[0], strict=True)) if shapes[0] == shapes[1] else {}

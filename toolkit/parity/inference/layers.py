@@ -52,7 +52,7 @@ def _cut(sides: Sides, scene: Scene, ours: Ran, level: str, inside: list[str]) -
     if not (opened := graph.open_graph(level, scene.inputs, sizes)):
         return None
     noise = sides.boundary_noise(scene, inside, boundaries)
-    traced = Traced(sides.layouts[0], boundaries, ours.outputs, noise)
+    traced = Traced(sides.layouts[0], boundaries, ours.outputs, noise, sides.is_steady)
     inquiry = Inquiry(graph.run_node, opened, traced, sides.rule, by_scope=not inside)
     if inquiry.has_failed and not graph.run_level(level, scene).failure:
         return None  # a node cannot run alone, as when its value is no array

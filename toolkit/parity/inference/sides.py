@@ -41,6 +41,7 @@ class Sides(Watcher):
     layouts: Sequence[Layout]
     batches: Batches
     revive: Callable[[], Sequence[Worker]]  # replaces the workers that have died
+    is_steady: bool = True  # the candidate gives the same output twice
     _exact: EagerRunner | None = None
 
     def __post_init__(self) -> None:
@@ -56,6 +57,12 @@ class Sides(Watcher):
             self.workers, self._exact = self.revive(), None
             self.loadings[side].load(self.workers[side])
             return Ran(failure=str(error).partition("\n")[0], is_fatal=True)
+
+    def rename_outputs(self, names: dict[str, str]) -> None:
+        model = self.loadings[1].model
+        model = replace(model, arguments=model.arguments | {"outputs": names})
+        self.loadings = [self.loadings[0], replace(self.loadings[1], model=model)]
+        self.loadings[1].load(self.workers[1])
 
     @property
     def exact(self) -> EagerRunner | None:

@@ -105,6 +105,7 @@ def process_kept() -> Iterator[None]:
     torch: Any = importlib.import_module("torch")
     cudnn = torch.backends.cudnn
     flags = cudnn.allow_tf32, cudnn.benchmark
+    has_fast_path = torch.backends.mha.get_fastpath_enabled()
     precision = torch.get_float32_matmul_precision()  # which `matmul.allow_tf32` is a view of
     states = random.getstate(), np.random.get_state(), torch.get_num_threads()  # noqa: NPY002
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
@@ -124,3 +125,4 @@ def process_kept() -> Iterator[None]:
         torch.set_num_threads(states[2])
         torch.set_float32_matmul_precision(precision)
         cudnn.allow_tf32, cudnn.benchmark = flags
+        torch.backends.mha.set_fastpath_enabled(has_fast_path)

@@ -73,6 +73,10 @@ class TorchRunner(EagerRunner):
             forward()
         return found
 
+    def leave_fast_path(self) -> None:
+        """Run attention layer by layer, as an export does, and not as one fused operator."""
+        self.lib.backends.mha.set_fastpath_enabled(False)
+
     def example_call(self, inputs: Inputs) -> tuple[Arguments, dict[str, Any]]:
         """Go into evaluation mode. Return the model's arguments, and their tensors by name."""
         self._begin("eval")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...failures import model_failure
 from ...protocols import Boundary, LayerCall
 from ...trees import outputs_in, tensors_in
 from .adapter import Adapter
@@ -41,6 +42,9 @@ class Tracer:
             self._frames = [_Frame("")]
             self._note(list(outputs_in(self._lib, output).values()), None)
         except _TooLarge:
+            return None
+        except Exception as error:  # as when `torch.cond` compiles its branches, and us with them
+            model_failure(error)
             return None
         return self._found
 

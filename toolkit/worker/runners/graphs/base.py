@@ -39,9 +39,14 @@ class GraphRunner(Graph, Converter):
     def synchronize(self) -> None:
         return
 
+    def _reset(self) -> None:
+        """Put back what a call has changed in the model."""
+        return
+
     def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
         assert model.path
         self._path, self._order = model.path, model.arguments.get("inputs")
+        self._renamed: dict[str, str] = model.arguments.get("outputs", {})
         self._open(model.path)
         return Layout({}, [])
 
@@ -57,6 +62,7 @@ class GraphRunner(Graph, Converter):
 
     def run_level(self, level: str, scene: Scene) -> Ran:
         try:
+            self._reset()
             if scene.before is not None:
                 self._outputs(level, self._feed(scene.before))
             return Ran(self._outputs(level, self._feed(scene.inputs)))

@@ -86,6 +86,11 @@ class ExportRunner(GraphRunner):
         ]
         self._module = self._program.module()
         self._graph: FxGraph | None = None
+        self._buffers = [(buffer, buffer.clone()) for buffer in self._module.buffers()]
+
+    def _reset(self) -> None:
+        for buffer, first in self._buffers if self._program else ():
+            buffer.data.copy_(first)
 
     def describe_file(self) -> Layout:
         state = self._program.state_dict if self._program else {}
@@ -134,6 +139,7 @@ class ExportRunner(GraphRunner):
     def open_graph(self, level: str, inputs: Inputs, sizes: list[int]) -> Opened | None:
         if level != "none":
             return None
+        self._reset()
         self._graph = self._graph or FxGraph(self._adapter, self._program)
         given = {
             name: self._adapter.array(t) for name, t in self._tensors(self._feed(inputs)).items()

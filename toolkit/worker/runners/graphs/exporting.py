@@ -70,9 +70,11 @@ class Exporter:
 
     def _choices(self) -> list[list[int]]:
         """An image's size stays fixed: a free one makes a slower graph, which few people ship."""
-        if self._export.dynamic_axes is not None:
-            return [self._export.dynamic_axes]
         rank = max(tensor.ndim for tensor in self._tensors.values())
+        if (axes := self._export.dynamic_axes) is not None:
+            if not all(0 <= axis < rank for axis in axes):
+                raise InputError(f"--dynamic-axes: the inputs have only the axes 0 to {rank - 1}.")
+            return [axes]
         return [*([list(range(rank))] if rank in (2, 3) else []), [0], []]
 
     def _capture(self, axes: list[int]) -> Any:

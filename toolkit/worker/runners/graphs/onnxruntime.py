@@ -125,7 +125,8 @@ class OnnxRunner(GraphRunner):
         for output, value in zip(session.get_outputs(), session.run(None, feed), strict=True):
             is_sequence = isinstance(value, list)
             parts = enumerate(value) if is_sequence else [(0, value)]
-            found |= {f"{output.name}.{at}" if is_sequence else output.name: a for at, a in parts}
+            name = self._renamed.get(output.name, output.name)
+            found |= {f"{name}.{at}" if is_sequence else name: array for at, array in parts}
         return found
 
     def stage_inference(self, inputs: Inputs) -> None:
@@ -158,7 +159,7 @@ class OnnxRunner(GraphRunner):
         plain.enable_cpu_mem_arena = False
         if self._opened != path:
             self._graph, self._opened = OnnxGraph(path, partial(self._session, options=plain)), path
-        outputs = {output.name: output.name for output in self._shipped.get_outputs()}
+        outputs = {self._renamed.get(o.name, o.name): o.name for o in self._shipped.get_outputs()}
         return Opened(self._graph.nodes, self._graph.constants(sizes) | self._feed(inputs), outputs)
 
     def run_node(self, index: int, given: dict[str, Any], dithers: bool) -> dict[str, Any] | str:
