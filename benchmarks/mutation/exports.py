@@ -18,8 +18,8 @@ from mutation.architecture import Architecture, Inputs, call, tensors
 from mutation.port import Port
 
 GRAPH_THRESHOLD = 1e-5  # a graph runs in float32
-# Even the reference's export of these is wrong at some other sizes: the exporter follows one branch,
-# or freezes an LSTM's length. So their files declare that only the batch size is free.
+# Even the reference's export of these is wrong at some other sizes: the exporter follows one
+# branch, or freezes an LSTM's length. So their files declare that only the batch size is free.
 ONE_SIZE = "seq2seq", "unet", "vit"
 
 

@@ -226,7 +226,9 @@ def test_a_size_that_tracing_froze_is_found_unless_it_is_declared(tmp_path, laye
     assert where in parity.faults[0].cause and len(parity.faults) == 1
     fixed = api.compare(model, written(tmp_path, model, "traced", WORDS, ()), inputs=WORDS).parity
     assert fixed.verdict == "match"
-    assert any("is fixed: a batch of 1, a batch of 3, samples of" in t for t in fixed.untested)
+    assert any(
+        "fixed axes rule out: a batch of 1, a batch of 3, samples of" in t for t in fixed.untested
+    )
 
 
 def test_a_graph_that_is_made_for_one_sample_gets_one_at_a_time(tmp_path):

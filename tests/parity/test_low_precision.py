@@ -107,6 +107,11 @@ def test_float16_may_flip_a_few_choices_and_not_many(tmp_path, ours, theirs, ver
     assert api.compare(Ending(ours), path, inputs=ROWS).parity.verdict == verdict
 
 
+def test_outputs_in_another_order_are_no_fault_in_bfloat16():
+    pair = Ending(lambda x: (x.exp(), x.sin())), Ending(lambda x: {"z": x.exp(), "a": x.sin()})
+    assert api.compare(*pair, inputs=ROWS, candidate_dtype="bfloat16").parity.verdict == "match"
+
+
 def as_onnx(model, path, inputs=ROWS):
     axes = {"input_names": ["x"], "dynamic_axes": {"x": [0]}}
     torch.onnx.export(model, (inputs,), path, dynamo=False, **axes)

@@ -44,7 +44,9 @@ class Locator:
                 finding.stage = replace(
                     stage, verdict="mismatch", reason=fault_text(self.faults[0])
                 )
-        elif stage.verdict != "match" and (reason := _excuse(finding, searches)):
+        elif (stage.verdict != "match" or finding.excuse) and (
+            reason := _excuse(finding, searches)
+        ):
             finding.stage, finding.faults = replace(stage, verdict="match", reason=reason), []
             if not finding.excuse:
                 finding.error = max((seen.error for s in searches for seen in s.seen), default=0)

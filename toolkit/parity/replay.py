@@ -19,7 +19,7 @@ from .rules import error_in, rounded
 from .tensors import Gap, gradient_gap, group_errors, measure_gap, with_masks_of
 
 ROOT = ""  # the dotted name of the model itself
-_AGREES = 1e-2  # enough to tell one tensor from another, in any dtype
+_AGREES, _ROUNDED = 1e-2, 0.1  # enough to tell one tensor from another, and so below float32
 _MAX_SCENES = 20  # that share the false-alarm rate
 
 Slot = tuple[Place, int]  # one of the candidate's tensors at a stop
@@ -81,13 +81,15 @@ def match_slots(ours: Sequence[Array], theirs: Sequence[Array], any_size: bool) 
     return _by_value(ours, theirs)
 
 
-def _by_value(ours: Sequence[Array], theirs: Sequence[Array]) -> dict[int, int]:
+def _by_value(
+    ours: Sequence[Array], theirs: Sequence[Array], near: float = _AGREES
+) -> dict[int, int]:
     """Pair those that agree, and then any others that fit."""
     pairs = [
         (b, a) for b in range(len(theirs)) for a in range(len(ours)) if _fit(ours[a], theirs[b])
     ]
     found: dict[int, int] = {}
-    for b, a in sorted(pairs, key=lambda p: not _gap(ours[p[1]], theirs[p[0]]).error() < _AGREES):
+    for b, a in sorted(pairs, key=lambda p: not _gap(ours[p[1]], theirs[p[0]]).error() < near):
         if b not in found and a not in found.values():
             found[b] = a
     return dict(sorted(found.items()))
@@ -175,7 +177,13 @@ class Replay:
     ) -> tuple[list[Cut] | None, list[Cut] | None]:
         frame, is_entry = self._frames[-1] if self._frames else None, place[0] == "enter"
         any_size = self.any_size or bool(frame and frame.is_whole and not is_entry)
-        slots = {} if frame else _by_value(ours.values, theirs.values)  # inputs go by any names
+        # The model's inputs go by any names. So do its outputs, which float64 has paired already.
+        is_free = not frame or (self.coarse and place[:2] == ("exit", ROOT))
+        slots = (
+            _by_value(ours.values, theirs.values, _ROUNDED if self.coarse else _AGREES)
+            if is_free
+            else {}
+        )
         slots = slots or match_slots(ours.values, theirs.values, any_size)
         self.has_other_sizes |= len(slots) < len(ours.values) == len(theirs.values)
         self.values += sum(values.size for values in ours.values)

@@ -166,12 +166,7 @@ class Comparison(Job[CompareResult]):
         untested = f"training, because {shipping.unable} can only infer"
         self._note_parity(replace(parity, untested=(untested, *parity.untested)))
         self.note(caveats=(*self.result.caveats, *judge.caveats))
-        is_exports = any(f.origin == "graph" for f in parity.faults) and not sides.rule.coarse
-        if is_exports and shipping.agrees_unoptimised(sides):
-            self._caveat(
-                "the exporter's own optimiser makes this fault: with "
-                "torch.onnx.export(optimize=False) the graph agrees"
-            )
+        self.note(caveats=(*self.result.caveats, *shipping.remedies(sides, parity)))
         self._stage = partial(stage_inference, sides.loadings, sides.usual.inputs)
 
     def _note_caveats(self, workers: Sequence[Worker]) -> None:

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ...backends.registry import ROLES
 from ...core.job import Outcome
 from ...measure.speed import Speed
+from ...parity.graph.rounding import least_fault
 from ...parity.precision import Precision
 from ...parity.rules import RULES, rule_as_built
 from ...parity.verdict import PHASES, Parity, Step, fault_line
@@ -33,7 +34,7 @@ _QUANTITY_STYLES = ("kD", "C4o-", "C7v-", "C9s-", "C2^-", "C8*", "C5P-")
 def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome) -> str:
     parity, precision, speed = result.parity, result.precision, result.speed
     drawn = {
-        "layers": [layer_errors(parity)] if parity.layers else [],
+        "layers": [layer_errors(parity)] if parity.layers and parity.faults else [],
         "sensitive": [sensitive_layers(parity)] if parity.sensitive else [],
         "parity": [float64_errors(parity)] if parity.steps else [],
         "precision": [losses(result), float32_errors(precision)] if precision.steps else [],
@@ -143,10 +144,10 @@ def layer_errors(parity: Parity) -> Axes:
             fontsize=8,
             parse_math=False,
         )
-    rule = RULES[parity.steps_dtype]
+    tolerance = RULES[parity.steps_dtype].layer_tolerances["forward"]
     if any(stage.name == "layers" for stage in parity.stages):
-        rule = rule_as_built(parity.rule)
-    axes.axhline(rule.layer_tolerances["forward"], color=_RED, linestyle="--", label="tolerance")
+        tolerance = least_fault(rule_as_built(parity.rule))
+    axes.axhline(tolerance, color=_RED, linestyle="--", label="tolerance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return axes
 

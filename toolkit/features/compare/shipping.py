@@ -17,6 +17,7 @@ from ...parity.inference.judge import Judge
 from ...parity.inference.sides import Loading, Sides
 from ...parity.pair import Reference
 from ...parity.stages.probes import row_scenes
+from ...parity.verdict import Parity
 from ...parity.weights import make_start, start_from
 from ...worker.protocols import OWN_DTYPE, Converter, Export, Layout, Trainable
 from ...worker.runners.pytorch import TorchRunner
@@ -66,19 +67,23 @@ class Shipping:
         loadings[1], theirs = self._candidate(workers[1])
         return Sides(workers, loadings, [ours, theirs], self._batches([ours, theirs]), self.revive)
 
-    def agrees_unoptimised(self, sides: Sides) -> bool:
-        """After a mismatch of our own ONNX export: is the exporter's optimiser the cause?
-
-        It drops a small added constant, for one. The candidate's worker is left with that export.
-        """
-        worker = sides.workers[1]
-        if worker.spec.backend.suffix != ".onnx" or not self._converts(worker, 1):
-            return False
-        with scratch() as self.folder, suppress(InputError):
-            loading, _ = self._candidate(worker, optimises=False)
-            plain = replace(sides, loadings=[sides.loadings[0], loading])
-            return Judge(plain, 1, self.config.probes == "auto").run().verdict == "match"
-        return False
+    def remedies(self, sides: Sides, parity: Parity) -> list[str]:
+        """Say what would mend our own export. The candidate's worker is of no use afterwards."""
+        worker, faults = sides.workers[1], parity.faults
+        if not (self._converts(worker, 1) and any(fault.origin == "graph" for fault in faults)):
+            return []
+        if worker.spec.backend.suffix == ".onnx" and not sides.rule.coarse:
+            with scratch() as self.folder, suppress(InputError):
+                loading, _ = self._candidate(worker, optimises=False)
+                plain = replace(sides, loadings=[sides.loadings[0], loading])
+                if Judge(plain, 1, self.config.probes == "auto").run().verdict == "match":
+                    return [
+                        "the exporter's own optimiser makes this fault: with "
+                        "torch.onnx.export(optimize=False) the graph agrees"
+                    ]
+        if all("on samples of shape" in f.cause or "on a batch of" in f.cause for f in faults):
+            return ["it is right for the usual shape, to which --dynamic-axes none would hold it"]
+        return []
 
     def _converts(self, worker: Worker, side: int) -> bool:
         is_ours = worker.spec.backend.suffix or self.config.model == self.config.candidate_model

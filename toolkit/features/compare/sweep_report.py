@@ -84,7 +84,9 @@ def _error_against_latency(result: SweepResult) -> Axes | None:
 
 def _candidate_table(result: SweepResult) -> Table:
     heading = ["candidate", "parity", "largest error", "speed", "ratio (interval)"]
-    rows = [[*heading, "cosine", "top 1", "ms", "95th", "load s", "RAM MB", "file MB"]]
+    rows = [
+        [*heading, "cosine", "top 1", "of samples", "ms", "95th", "load s", "RAM MB", "file MB"]
+    ]
     for row in result.models:
         agreed = row.agreement
         sizes = (size and size / 1e6 for size in (row.peak_resident_bytes, row.file_bytes))
@@ -94,6 +96,7 @@ def _candidate_table(result: SweepResult) -> Table:
                 *_cells(row)[1 : len(heading)],
                 f"{agreed.cosine:.5f}" if agreed else "",
                 f"{agreed.top1:.1%}" if agreed and agreed.top1 is not None else "",
+                str(agreed.samples) if agreed else "",
                 *map(
                     figure,
                     (row.step_ms[1] if row.step_ms else None, row.p95_ms, row.load_s, *sizes),

@@ -8,8 +8,9 @@ from ...core.errors import InputError
 from ...worker.protocols import Graph, Ran, Scene
 from ..agreement import agreement_of
 from ..batches import Stream
-from ..graph.inquiry import FLOAT32_ROUNDING, Answer
+from ..graph.inquiry import Answer
 from ..graph.names import weights_by_layer
+from ..graph.rounding import FLOAT32_ROUNDING
 from ..lab import Seen, float_error, seen_of
 from ..outputs import paired_gaps
 from ..rules import ROUNDING
@@ -174,7 +175,7 @@ class Judge:
         return max(HEADROOM[sides.dtype] * sides.noise(scene, seen.ours), _LEAST_TOLERANCE)
 
     def _agrees(self, scene: Scene, seen: Seen, answer: Answer | None = None) -> bool:
-        """The layers have the last word on a difference, and are asked of all but the least."""
+        """The layers have the last word on a difference. `answer` is theirs, if it is known."""
         sides, error = self._sides, self._error(seen)
         if scene.name.startswith("on rows"):
             self._rows.append(seen)
@@ -183,35 +184,44 @@ class Judge:
         if error <= FLOAT32_ROUNDING:
             return True
         wide = self._wide(scene, seen)
-        if sides.rule.coarse:
-            sharp = 2 * self._error(self._rows[0]) if scene.name else wide
-        else:
-            sharp = wide * _SHARP / HEADROOM["float32"] if wide > _LEAST_TOLERANCE else 0
-        if error <= min(sharp, wide) and not (answer and sides.rule.is_int8):
+        # Int8's usual error is its own yardstick, so only the optimiser's test can fail it.
+        if error <= self._sharp(scene, wide) and not (answer and sides.rule.is_int8):
             return True
-        is_spent = sum(one.values for one in self._answers) > _MAX_VALUES
-        is_spent |= any(one.is_reshaped for one in self._answers[:1])
-        if self._faults and (is_spent or scene.before is not None):
+        if self._faults and (self._is_spent() or scene.before is not None):
             return error <= wide
         if not (answer or seen.theirs.is_fatal):
-            answer = ask_layers(sides, scene, seen.ours, self._faults)
-            if answer and all(seen is not row for row in self._rows):
-                # On a probe's odd inputs only a plain fault counts. Int8 is not made for them.
-                least = _INT8_LOSS if sides.rule.is_int8 else _LEAST_TOLERANCE
-                answer.faults = [fault for fault in answer.faults if fault.error > least]
-            self._note(answer)
-        if answer and answer.faults:
-            return False
-        if self._is_the_optimisers(scene, seen, wide):
+            answer = self._ask(scene, seen, is_close=error <= wide)
+        if (answer and answer.faults) or self._is_the_optimisers(scene, seen, wide):
             return False
         is_gross = error == math.inf and "integers" not in (seen.defect or "")
-        if error <= wide or (answer and answer.is_complete and not is_gross):
+        is_explained = sides.rule.is_int8 or bool(answer and answer.is_complete)
+        if error <= wide or (is_explained and not is_gross):
             return True
-        if sides.rule.is_int8 and not is_gross:
-            return True  # which the verdict then doubts
-        cause = f"the output differs {scene.name}".strip() + f": {amount_text(error, seen.defect)}"
-        self._faults.setdefault(None, Fault(None, "forward", cause, 0, error))
+        self._faults.setdefault(None, _of_the_whole(scene, error, seen.defect))
         return False
+
+    def _sharp(self, scene: Scene, wide: float) -> float:
+        """Return the error over which the layers are asked."""
+        if self._sides.rule.coarse:
+            return min(wide, 2 * self._error(self._rows[0])) if scene.name else wide
+        return wide * _SHARP / HEADROOM["float32"] if wide > _LEAST_TOLERANCE else 0
+
+    def _is_spent(self) -> bool:
+        """Say whether to look for no further faults."""
+        is_blind = any(one.is_reshaped for one in self._answers[:1])
+        return is_blind or sum(one.values for one in self._answers) > _MAX_VALUES
+
+    def _ask(self, scene: Scene, seen: Seen, is_close: bool) -> Answer | None:
+        answer, is_int8 = (
+            ask_layers(self._sides, scene, seen.ours, self._faults),
+            self._sides.rule.is_int8,
+        )
+        if answer and (is_close or is_int8) and all(seen is not row for row in self._rows):
+            # On a probe's odd inputs only a plain fault counts. Int8 is not made for them.
+            least = _INT8_LOSS if is_int8 else _LEAST_TOLERANCE
+            answer.faults = [fault for fault in answer.faults if fault.error > least]
+        self._note(answer)
+        return answer
 
     def _is_the_optimisers(self, scene: Scene, seen: Seen, wide: float) -> bool:
         """Find the first level of optimisation that is much worse than the stored graph."""
@@ -230,10 +240,9 @@ class Judge:
         answer = ask_layers(sides, scene, seen.ours, self._faults, level)
         if answer and answer.is_complete and not (answer.faults or sides.rule.is_int8):
             return False
-        whole = f"the output differs {scene.name}".strip() + f": {amount_text(error, seen.defect)}"
         name = worker.spec.backend.name
         culprit = f"{name}'s compiler" if level == "compiled" else f"{name}'s optimiser ({level})"
-        for fault in (answer and answer.faults) or [Fault(None, "forward", whole, 0, error)]:
+        for fault in (answer and answer.faults) or [_of_the_whole(scene, error, seen.defect)]:
             cause = f"{fault.cause}; the graph as it is stored agrees, so {culprit} is at fault"
             self._faults.setdefault(fault.layer, replace(fault, cause=cause, origin="optimiser"))
         return True
@@ -241,13 +250,14 @@ class Judge:
     def _note(self, answer: Answer | None) -> None:
         if answer:
             self._answers.append(answer)
-            origin = "graph" if self._sides.workers[1].can(Graph) else None
+            is_graph = self._sides.workers[1].can(Graph)
             known = {layer for f in self._faults.values() for layer in f.layers or [f.layer]}
             named = {layer for f in answer.faults for layer in f.layers or [f.layer]}
             if any(fault.layer not in named for fault in self._answers[0].faults):
                 return  # it has missed a fault of the usual batch, and may blame others for it
             for fault in (fault for fault in answer.faults if known.isdisjoint(fault.layers)):
-                self._faults.setdefault(fault.layer, replace(fault, origin=origin))  # type: ignore[arg-type]
+                marked = replace(fault, origin="graph" if is_graph else None)
+                self._faults.setdefault(fault.layer, marked)
 
     def _summed_up(self, parity: Parity, stages: list[Stage], answer: Answer | None) -> Parity:
         sides, faults = self._sides, list(self._faults.values())
@@ -277,6 +287,11 @@ class Judge:
             sensitive=ranked(answer.sensitive if answer else ()),
         )
         return worst_of(parity, stages, located or faults)
+
+
+def _of_the_whole(scene: Scene, error: float, defect: str | None) -> Fault:
+    cause = f"the output differs {scene.name}".strip() + f": {amount_text(error, defect)}"
+    return Fault(None, "forward", cause, 0, error)
 
 
 def _same_but_for_names(ours: Ran, theirs: Ran) -> dict[str, str]:

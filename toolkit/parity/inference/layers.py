@@ -6,8 +6,11 @@ from dataclasses import replace
 
 from ...worker.protocols import Graph, Inspectable, Ran, Scene
 from .. import blame
-from ..graph.inquiry import Answer, Inquiry, Traced
+from ..graph.inquiry import Answer, Inquiry, output_boundaries
 from ..graph.names import layers_of, with_matrices
+from ..graph.rounding import Rounding
+from ..graph.twins import Twins
+from ..graph.wiring import Failed, Wiring
 from ..pair import pair_up
 from ..pairing import Pairing
 from ..search import Search
@@ -51,12 +54,14 @@ def _cut(sides: Sides, scene: Scene, ours: Ran, level: str, inside: list[str]) -
     sizes = sorted({boundary.values.size for boundary in boundaries})
     if not (opened := graph.open_graph(level, scene.inputs, sizes)):
         return None
-    noise = sides.boundary_noise(scene, inside, boundaries)
-    traced = Traced(sides.layouts[0], boundaries, ours.outputs, noise, sides.is_steady)
-    inquiry = Inquiry(graph.run_node, opened, traced, sides.rule, by_scope=not inside)
-    if inquiry.has_failed and not graph.run_level(level, scene).failure:
+    wiring = Wiring(graph.run_node, opened, Twins(boundaries, sides.rule.coarse))
+    has_failed = any(isinstance(value, Failed) for value in wiring.values.values())
+    if has_failed and not graph.run_level(level, scene).failure:
         return None  # a node cannot run alone, as when its value is no array
-    return inquiry.answer(f"in the graph {scene.name}".strip())
+    noise = sides.boundary_noise(scene, inside, boundaries)
+    inquiry = Inquiry(Rounding(wiring, sides.rule, noise, sides.is_steady), sides.layouts[0])
+    outputs = output_boundaries(wiring, ours.outputs, opened.outputs)
+    return inquiry.answer(outputs, f"in the graph {scene.name}".strip(), by_scope=not inside)
 
 
 def _replayed(sides: Sides, scene: Scene) -> Answer:

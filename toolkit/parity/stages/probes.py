@@ -215,9 +215,7 @@ def judge_probes(
             if not seen.theirs.is_fatal:
                 finding.leads.append(Lead(scene, is_random=seen.is_random, is_probe=True))
     if refused:
-        untested.append(
-            f"other batch sizes and shapes, as the candidate's is fixed: {some(refused)}"
-        )
+        untested.append(f"the shapes that the candidate's fixed axes rule out: {some(refused)}")
     if not agrees:
         return Finding(leads=finding.leads, untested=untested)
     finding.is_excusable = len(finding.leads) == len(finding.faults)
