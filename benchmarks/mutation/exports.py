@@ -18,9 +18,6 @@ from mutation.architecture import Architecture, Inputs, call, tensors
 from mutation.port import Port
 
 GRAPH_THRESHOLD = 1e-5  # a graph runs in float32
-# Even the reference's export of these is wrong at some other sizes: the exporter follows one
-# branch, or freezes an LSTM's length. So their files declare that only the batch size is free.
-ONE_SIZE = "seq2seq", "unet", "vit"
 
 
 def program(model: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
@@ -50,7 +47,7 @@ def exported(port: Port, folder: Path) -> Path | None:
             onnx.save(model, path)
     if not path.stat().st_size:
         return None
-    if port.architecture.name not in ONE_SIZE:
+    if takes_other_sizes(port.architecture):
         return path
     model = onnx.load(path)
     for declared, tensor in zip(
@@ -106,8 +103,26 @@ def run(model: Path | bytes, inputs: Inputs) -> list[np.ndarray]:
 def differs_in_size(port: Port, path: Path) -> bool:
     """An export follows only the branch that its example takes, which may drop such a fault."""
     architecture = port.architecture
-    for trial in (trial for trial in oracle.trials(architecture) if trial.place == "size"):
-        inputs = architecture.inputs(trial.batch, trial.size)
+    trials = (trial for trial in oracle.trials(architecture) if trial.place == "size")
+    return _differs(architecture, path, [architecture.inputs(t.batch, t.size) for t in trials])
+
+
+@cache
+def takes_other_sizes(architecture: Architecture) -> bool:
+    """Say whether the reference's own export is right at other sizes, of one axis or of all.
+
+    If not, the exporter has followed one branch or frozen a length, and the files of all its ports
+    declare that only the batch size is free.
+    """
+    model = torch.onnx.export(reference_program(architecture), verbose=False).model_proto
+    batches = [architecture.inputs(size=size) for size in architecture.sizes]
+    for inputs in (one for one in batches[:] if isinstance(one, torch.Tensor) and one.ndim == 4):
+        batches += [inputs[..., :8], inputs[..., :8, :]]
+    return not _differs(architecture, model.SerializeToString(), batches)
+
+
+def _differs(architecture: Architecture, path: Path | bytes, batches: list[Inputs]) -> bool:
+    for inputs in batches:
         with torch.no_grad():
             expected = [output.numpy() for output in call(architecture.reference(), inputs)]
         try:

@@ -1,11 +1,13 @@
 """Hugging Face's own models: six architectures from tiny configs, and one with its real weights."""
 
+import copy
 import linecache
 import os
 import re
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the hub's client is imported
 
+import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -198,3 +200,19 @@ def test_four_bugs_in_a_port_of_minilm_are_all_located(minilm, sentences, route)
     result = compare_port(minilm, minilm_port.with_four_bugs(), sentences, route)
     assert_blames(result, FOUR_BUGS)
     assert all("minilm_port.py:" in fault.source for fault in result.parity.faults), result
+
+
+@pytest.mark.thorough
+def test_a_published_onnx_file_of_minilm_matches_and_a_changed_reference_does_not(
+    minilm, sentences
+):
+    file = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    inputs = {"token_type_ids": torch.zeros_like(sentences["input_ids"]), **sentences}
+    assert api.compare(minilm, file, inputs=inputs).parity.verdict == "match"
+    changed = copy.deepcopy(minilm)
+    changed.encoder.layer[1].attention.self.scaling *= 1.1
+    changed.encoder.layer[4].intermediate.intermediate_act_fn = nn.GELU("tanh")
+    assert [fault.layer for fault in api.compare(changed, file, inputs=inputs).parity.faults] == [
+        "encoder.layer.1.attention.self",
+        "encoder.layer.4.intermediate.intermediate_act_fn",
+    ]

@@ -184,7 +184,8 @@ class Walk:
             guesses += [i for i in ahead[:_GUESSES] if i in self._twins.telling][
                 : 1 if cut else None
             ]
-        others = (index for index in dict.fromkeys(guesses) if not (cut and index == cut.boundary))
+        last, own = max(ahead, default=len(boundaries)), cut and cut.boundary
+        others = (index for index in dict.fromkeys(guesses) if own != index <= last)
         return [index for index in others if boundaries[index].values.size > 1]
 
     def _gains(self, trial: Cut) -> bool:
