@@ -29,7 +29,7 @@ from toolkit.backends.proxy import WorkerSpec
 from toolkit.backends.registry import BACKENDS
 from toolkit.worker.protocols import OWN_DTYPE, ModelSpec
 
-TRIALS, PAIRS, KEPT, DRAWS = 3, 60, 6, 5
+TRIALS, PAIRS, KEPT, DRAWS = 3, 90, 6, 5
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 EXPORT = """
 import time, torch, torchvision
@@ -48,7 +48,7 @@ def timed(folder: Path, *arguments: str) -> tuple[float, str]:
 
 
 def check(folder: Path) -> bool:
-    """The whole command, which exports and tests each layer, against an export alone."""
+    """The whole command, which exports and tests each layer, against one that only exports."""
     timed(folder, *CHECK.split())  # makes the store
     rows = []
     for _ in range(TRIALS):
@@ -57,14 +57,14 @@ def check(folder: Path) -> bool:
     by_script, by_call, ours_s = map(median, zip(*rows, strict=True))
     print(f"Checking ResNet-50 takes {ours_s:.1f} s: {by_script:.2f} times a script that exports")
     print(f"it, and {by_call:.2f} times that script's call of torch.onnx.export")
-    return by_call <= 3
+    return by_script <= 3
 
 
 def bare(folder: Path) -> bool:
     """Our timed call in its worker, against a loop in this process, in turns."""
     models = {
         "ResNet-18": (torchvision.models.resnet18(), (2, 3, 224, 224), 3),
-        "a Linear": (torch.nn.Linear(1024, 1024), (8, 1024), 300),
+        "a Linear": (torch.nn.Linear(1024, 1024), (8, 1024), 700),
     }
     threads, ratios = default_threads(), []
     spec = WorkerSpec("candidate", BACKENDS["onnxruntime"], threads, 60)
@@ -79,8 +79,10 @@ def bare(folder: Path) -> bool:
                 worker.runner.load(ModelSpec("", path), 0, OWN_DTYPE)
                 worker.runner.stage_inference(feed)
                 for _ in range(PAIRS // TRIALS):
-                    time.sleep(0.25)  # until the other's threads have stopped spinning
-                    ours_s, started = worker.runner.time_block(calls).total_s, time.perf_counter()
+                    time.sleep(0.1)  # until the other's threads have stopped spinning
+                    ours_s = worker.runner.time_block(calls).total_s
+                    time.sleep(0.1)
+                    started = time.perf_counter()
                     for _ in range(calls):
                         session.run(None, feed)
                     found.append(ours_s * calls / (time.perf_counter() - started))

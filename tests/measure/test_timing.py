@@ -2,12 +2,15 @@
 
 import math
 import random
+import time
 from contextlib import contextmanager
 
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import helper
 from scipy import stats
 
 from toolkit.measure.ratios import estimate_ratio, speed_verdict
@@ -173,3 +176,25 @@ def test_the_interval_holds_the_truth_despite_bursts_and_unequal_processes(
     # Where processes differ by more than the prior expects, a few rounds cannot fully show it.
     least = 0.93 if between_processes <= PROCESS_SPREAD[allocator] else 0.85
     assert sum(holds() for _ in range(200)) >= least * 200
+
+
+def test_a_block_ends_only_when_its_threads_have_stopped_spinning():
+    model = helper.make_model(
+        helper.make_graph(
+            [helper.make_node("MatMul", ["x", "x"], ["y"])],
+            "square",
+            [helper.make_tensor_value_info("x", 1, [256, 256])],
+            [helper.make_empty_tensor_value_info("y")],
+        ),
+        ir_version=8,
+        opset_imports=[helper.make_opsetid("", 17)],
+    )
+    (options := onnxruntime.SessionOptions()).intra_op_num_threads = 2
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    feed, spent = {"x": np.ones((256, 256), np.float32)}, []
+    for _ in range(5):
+        stopwatch.time_block({"run": lambda: session.run(None, feed)}, lambda: None, 3)
+        before = time.process_time()
+        time.sleep(0.05)
+        spent.append(time.process_time() - before)
+    assert sorted(spent)[2] < 0.01  # it spins for about 0.05 s

@@ -361,6 +361,10 @@ class Graph(Runner, Protocol):
 
 
 class Converter(Runner, Protocol):
+    def import_exporter(self) -> None:
+        """Import what `convert` would. The host asks while the reference is being built."""
+        return
+
     @abstractmethod
     def convert(self, source: ModelSpec, seed: int, state: Tensors, export: Export) -> ModelSpec:
         """Make its file from a PyTorch model with this state, or from another file.

@@ -4,9 +4,10 @@ import resource
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 Phases = dict[str, Callable[[], object]]
@@ -14,7 +15,7 @@ Phases = dict[str, Callable[[], object]]
 _LEAD_IN = 5  # an untimed call for each so many
 _KEPT_CALLS = 64  # of a block, for percentiles
 _QUIET_SLICE_S = 0.002
-# Intel's OpenMP keeps its threads spinning for 200 ms after their last job; GNU's for a few.
+# Intel's OpenMP keeps its threads spinning for 200 ms after their last job; ONNX Runtime's for 50.
 _QUIET_LIMIT_S = 0.25
 
 
@@ -113,5 +114,14 @@ def _wait_until_quiet() -> None:
     while time.perf_counter() < deadline:
         before = time.process_time()
         time.sleep(_QUIET_SLICE_S)
-        if time.process_time() - before < _QUIET_SLICE_S / 4:
+        if time.process_time() - before < _QUIET_SLICE_S / 4 and _running_threads() < 2:
             return
+
+
+def _running_threads() -> int:
+    """Linux adds a spinning thread's time to the process's only every 4 to 10 ms."""
+    count = 0
+    for status in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # it has ended
+            count += status.read_bytes().rpartition(b") ")[2].startswith(b"R")
+    return count

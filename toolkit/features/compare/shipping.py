@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from ...backends.proxy import Worker
+from ...backends.proxy import Worker, begin
 from ...core.arrays import Inputs, State, Tensors
 from ...core.errors import InputError
 from ...core.files import scratch
@@ -53,6 +53,9 @@ class Shipping:
         example = config.batches.inputs(Stream.EVALUATION)
         specs = [replace(model, example=example).spec for model in config.models]
         loadings = [Loading(s, config.seed, d) for s, d in zip(specs, config.dtypes, strict=True)]
+        imported = (
+            begin(workers[1].converter.import_exporter) if self._converts(workers[1], 1) else None
+        )
         loadings[0], ours = self._loaded(workers[0], loadings[0], {}, None)
         if "MultiheadAttention" in ours.kinds.values() and workers[0].can(TorchRunner):
             cast(TorchRunner, workers[0].eager).leave_fast_path()
@@ -63,6 +66,8 @@ class Shipping:
                 )
         state = self._settle_start(workers, ours, weights)
         loadings[0] = replace(loadings[0], start=self.start)
+        if imported:
+            imported()
         self._candidate = partial(self._loaded, loading=loadings[1], state=state, reference=ours)
         loadings[1], theirs = self._candidate(workers[1])
         return Sides(workers, loadings, [ours, theirs], self._batches([ours, theirs]), self.revive)

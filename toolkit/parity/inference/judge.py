@@ -47,7 +47,7 @@ class Judge:
         self._answers: list[Answer] = []
         self._rows: list[Seen] = []  # of the user's inputs, as they are
         self._untested: list[str] = []
-        self._tolerance = 0.0
+        self._tolerance = self._usual = 0.0  # the second is the usual batch's error, if it agrees
         self.caveats: list[str] = []
 
     def run(self) -> Parity:
@@ -105,6 +105,8 @@ class Judge:
                 agrees &= usual.ours.is_random or self._agrees(
                     scene, seen, None if index else answer
                 )
+                if agrees and not (index or self._faults) and self._error(seen) <= self._tolerance:
+                    self._usual = self._error(seen)
         error = max(map(self._error, self._rows))
         other = sides.run(0, Scene(sides.batches.contrast()))
         sensitivity = min(seen_of(usual.ours, other).error, 1)
@@ -181,10 +183,10 @@ class Judge:
             self._rows.append(seen)
         if answer and answer.faults and seen.defect:
             return False
-        if error <= FLOAT32_ROUNDING:
+        if error <= max(FLOAT32_ROUNDING, 2 * self._usual):
             return True
         wide = self._wide(scene, seen)
-        # Int8's usual error is its own yardstick, so only the optimiser's test can fail it.
+        # In int8 the layers are tested unfused, so a fused kernel's fault shows only here.
         if error <= self._sharp(scene, wide) and not (answer and sides.rule.is_int8):
             return True
         if self._faults and (self._is_spent() or scene.before is not None):
@@ -203,7 +205,7 @@ class Judge:
     def _sharp(self, scene: Scene, wide: float) -> float:
         """Return the error over which the layers are asked."""
         if self._sides.rule.coarse:
-            return min(wide, 2 * self._error(self._rows[0])) if scene.name else wide
+            return 0 if scene.name else wide
         return wide * _SHARP / HEADROOM["float32"] if wide > _LEAST_TOLERANCE else 0
 
     def _is_spent(self) -> bool:

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -173,6 +174,11 @@ class OnnxRunner(GraphRunner):
         model_failure(error)
         text = str(error).rpartition(" Status Message: ")[2].strip().partition("\n")[0]
         return re.sub(r"^/\S+:\d+ .*?\)(?: const)? (?!const)", "", text)[:400] or one_line(error)
+
+    def import_exporter(self) -> None:
+        for name in ("torch._dynamo", "torch.onnx", "onnxscript.function_libs.torch_lib.ops"):
+            with suppress(ImportError):  # which the export then reports
+                importlib.import_module(name)
 
     def convert(self, source: ModelSpec, seed: int, state: Tensors, export: Export) -> ModelSpec:
         if export.dtype != "int8":
