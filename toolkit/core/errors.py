@@ -24,6 +24,10 @@ class CheckFailed(SamerunError):
     exit_code = 1
 
 
+class WorkKilled(SamerunError):
+    """A signal stopped the process that did the work, so the run is KILLED and not FAILED."""
+
+
 class PairingError(InputError):
     """Weights do not fit the model that they are meant for."""
 

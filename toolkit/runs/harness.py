@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from .. import __version__
 from ..backends.config import WorkerConfig
-from ..core.errors import CheckFailed, SamerunError
+from ..core.errors import CheckFailed, SamerunError, WorkKilled
 from ..core.files import replacing, write_atomically
 from ..core.interrupts import allow_interrupts, shielded
 from ..core.job import Job, Outcome, Repeats, Status
@@ -53,6 +53,7 @@ class Plan(Generic[R]):
     tables: Callable[[R], Mapping[str, Rows]] = lambda _: {}
     files: Callable[[R], Mapping[str, str | bytes]] = lambda _: {}  # further artifacts, by path
     copies: Mapping[str, Path] = field(default_factory=dict)  # where the user also wants those
+    owns_stdout: bool = True  # if not, the summary goes to standard error
 
 
 def execute(context: RunContext, plan: Plan[R]) -> None:
@@ -116,7 +117,8 @@ class _Attempt(Generic[R]):
             status, error = "KILLED", f"Stopped by {interrupt}."
             raise
         except BaseException as failure:
-            status, error = "FAILED", str(failure) or type(failure).__name__
+            status = "KILLED" if isinstance(failure, WorkKilled) else "FAILED"
+            error = str(failure) or type(failure).__name__
             raise
         finally:
             with shielded():
@@ -128,7 +130,8 @@ class _Attempt(Generic[R]):
         as_json = self._context.options.as_json
         summary = printable(self._plan.summary(self._plan.job.result))
         places = _where_to_look(self._context.run, outcome) if self.is_stored else []
-        print("", *summary, "", *places, sep="\n", file=sys.stderr if as_json else None, flush=True)
+        stream = sys.stdout if self._plan.owns_stdout and not as_json else sys.stderr
+        print("", *summary, "", *places, sep="\n", file=stream, flush=True)
         if as_json:
             print(self._document, end="", flush=True)
 
