@@ -149,5 +149,6 @@ dependencies:
   - waitress==3.0.2 ; sys_platform == 'win32'
   - wcwidth==0.9.6
   - werkzeug==3.1.9
+  - xxhash==4.1.0
   - yarl==1.25.1
   - zipp==4.1.2
