@@ -16,10 +16,14 @@ Starting = tuple[Worker, Callable[[], WorkerInfo]]
 class Pool:
     """The workers of one run. `described` gains an entry for each role that has been started.
 
-    With `in_process`, a side that needs no other interpreter runs in this process.
+    With `in_process`, a side that needs no other interpreter runs in this process. The workers note
+    in `usage_folder` what they import and open.
     """
 
-    def __init__(self, log_folder: Path, in_process: bool = False) -> None:
+    def __init__(
+        self, log_folder: Path, in_process: bool = False, usage_folder: Path | None = None
+    ) -> None:
+        self._usage_folder = usage_folder
         self._log_folder, self._in_process = log_folder, in_process
         self._early: list[Starting] = []
         self.described: dict[str, WorkerInfo] = {}
@@ -62,7 +66,8 @@ class Pool:
     def _start(self, spec: WorkerSpec, is_early: bool = False) -> Starting:
         # A rank finds its group by its variables, which need a process of their own too.
         if self._in_process and not (spec.python or spec.backend.installation or spec.variables):
-            worker: Worker = LocalWorker(spec)
+            worker: Worker = LocalWorker(spec, self._usage_folder)
         else:
-            worker = ProcessWorker(spec, self._log_folder / f"{spec.log_name or spec.role}.log")
+            log_path = self._log_folder / f"{spec.log_name or spec.role}.log"
+            worker = ProcessWorker(spec, log_path, self._usage_folder)
         return worker, begin(worker.session.start, spec.backend.runner, spec.threads, is_early)

@@ -14,13 +14,14 @@ from ..core.errors import WorkerError, WorkerExhausted
 from ..core.interrupts import shielded
 from ..worker import wire
 from ..worker.server import Request
+from ..worker.watching import USAGE_VARIABLE
 from .proxy import Worker, WorkerSpec
 
 _BOOT = Path(wire.__file__).with_name("boot.py")
 _POLL_S = 0.5
 
 
-def _environment(spec: WorkerSpec) -> dict[str, str]:
+def _environment(spec: WorkerSpec, usage_folder: Path | None) -> dict[str, str]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(spec.threads))
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     return {
@@ -28,6 +29,7 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
         **threads,
         "NVIDIA_TF32_OVERRIDE": "0",  # binds cuBLAS and cuDNN, whatever a framework asks for
         "PYTHONUNBUFFERED": "1",  # so that the log is whole after an abort
+        USAGE_VARIABLE: str(usage_folder or ""),
         **spec.backend.environment,
         **spec.variables,
     }
@@ -36,7 +38,7 @@ def _environment(spec: WorkerSpec) -> dict[str, str]:
 class ProcessWorker(Worker):
     """Requests go over a private socket, and what it prints goes to its log."""
 
-    def __init__(self, spec: WorkerSpec, log_path: Path) -> None:
+    def __init__(self, spec: WorkerSpec, log_path: Path, usage_folder: Path | None = None) -> None:
         """Start the process. The caller must `close` it."""
         super().__init__(spec)
         python = spec.python or spec.backend.python()
@@ -51,7 +53,7 @@ class ProcessWorker(Worker):
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env=_environment(spec),
+                    env=_environment(spec, usage_folder),
                     start_new_session=True,  # Ctrl-C is for the host, which then ends the workers
                 )
             except OSError as error:

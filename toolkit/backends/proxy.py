@@ -3,12 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ..core.errors import InputError, WorkerError, WorkerExhausted
+from ..core.usage import recording
 from ..worker.protocols import Converter, Graph, Inspectable, Runner, Trainable
 from ..worker.runners.eager.adapter import Adapter
 from ..worker.runners.eager.runner import EagerRunner
@@ -125,8 +127,9 @@ class LocalWorker(Worker):
     It starts at once. Nothing guards against a crash or a hang, and nothing is kept as a log.
     """
 
-    def __init__(self, spec: WorkerSpec) -> None:
+    def __init__(self, spec: WorkerSpec, usage_folder: Path | None = None) -> None:
         super().__init__(spec)
+        self._usage_folder = usage_folder
         self.pid, self.alive, self._session = os.getpid(), True, Session()
 
     def close(self) -> None:
@@ -137,7 +140,9 @@ class LocalWorker(Worker):
         self._request = request
 
     def _receive(self) -> Any:
-        return self._session.answer(self._request)
+        # Not the modules that this process has already: importing them again opens no file.
+        with recording(str(self._usage_folder)) if self._usage_folder else nullcontext():
+            return self._session.answer(self._request)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,22 @@ class Checkout:
 
 
 def top_folder(folder: Path) -> Path | None:
-    top = _git(folder, "rev-parse", "--show-toplevel")
-    return Path(top) if top else None
+    """Return the repository around a folder, or for a submodule the one that holds it.
+
+    This does not ask git, which denies that another owner's repository is one.
+    """
+    tops = [place for place in (folder, *folder.parents) if os.path.exists(place / ".git")]
+    while len(tops) > 1 and os.path.isfile(tops[0] / ".git") and _has_submodule(tops[1], tops[0]):
+        del tops[0]
+    return tops[0] if tops else None
+
+
+def _has_submodule(top: Path, folder: Path) -> bool:
+    try:
+        listed = (top / ".gitmodules").read_bytes()
+    except OSError:
+        return False
+    return os.fsencode(f"= {folder.relative_to(top)}") in listed
 
 
 def describe(folder: Path) -> Checkout | None:
@@ -29,18 +43,43 @@ def describe(folder: Path) -> Checkout | None:
     return Checkout(commit, bool(status), remote and masked(remote))
 
 
-def list_files(folder: Path, ignored: bool = False) -> list[str]:
-    """Return the tracked and untracked files, or else the ignored files and folders."""
-    which = ["--ignored", "--directory"] if ignored else ["--cached"]
-    names = _git(folder, "ls-files", "-z", "--others", "--exclude-standard", *which) or ""
-    return sorted(set(filter(None, names.split("\0"))))
+def refusal(folder: Path) -> str:
+    """Say why git does not describe a repository."""
+    try:
+        message = os.fsdecode(_run(folder, "status", "--porcelain").stderr)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return "git is not installed" if isinstance(error, OSError) else "git took too long"
+    if "safe.directory" in message:
+        return (
+            "git does not trust another owner's repository; if you do, run "
+            f"`git config --global --add safe.directory {folder}`"
+        )
+    return "git says " + masked(message.strip().partition("\n")[0] or "nothing")
+
+
+def tracked_files(folder: Path) -> list[str]:
+    return _listed(folder, "--cached", "--recurse-submodules")
+
+
+def untracked_files(folder: Path, ignored: bool = False) -> list[str]:
+    """Return those that git does not ignore, or else the ignored files and folders."""
+    which = ["--ignored", "--directory"] if ignored else []
+    return _listed(folder, "--others", "--exclude-standard", *which)
+
+
+def _listed(folder: Path, *options: str) -> list[str]:
+    return sorted(set(filter(None, (_git(folder, "ls-files", "-z", *options) or "").split("\0"))))
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
-    # Without optional locks, `status` does not write to the user's index.
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+        done = _run(folder, *arguments)
     except (OSError, subprocess.TimeoutExpired):
         return None
     return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _run(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    # Without optional locks, `status` does not write to the user's index.
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)

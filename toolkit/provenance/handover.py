@@ -8,7 +8,9 @@ import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
-VARIABLE = "SAMERUN_HANDOVER"
+from ..worker.watching import HANDOVER_VARIABLE
+
+VARIABLE = HANDOVER_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Handover:
     folder: str  # the one in which `reproduce` was typed
     files: dict[str, str]  # where each name that an option gives is found now
     trees: dict[str, str] = field(default_factory=dict)  # the user's restored source, by label
+    mirror: str | None = None  # under which each of the user's files lies at its original path
+    modules: dict[str, list[str]] = field(default_factory=dict)  # the run's `source.modules`
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))

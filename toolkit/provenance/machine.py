@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from ..backends.devices import ask_driver
+from .secrets import masked
 
 IMAGE_VARIABLE = "SAMERUN_IMAGE_ID"  # set by `samerun image run`
 VARIABLES = (
@@ -75,7 +76,7 @@ def _gpus_and_driver() -> tuple[str | None, str | None]:
 
 
 def named_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in VARIABLES if name in os.environ}
+    return {name: masked(os.environ[name]) for name in VARIABLES if name in os.environ}
 
 
 def user_name() -> str | None:

@@ -1,27 +1,18 @@
 """The source of a run as it ran: gathered within limits, zipped, and unpacked safely."""
 
-import re
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from ..core.errors import SamerunError
+from ..core.usage import CODE
 from . import secrets
-from .sources import MAX_FILE_BYTES, OWN, Tree
+from .sources import MAX_BYTES, MAX_FILES, OVER_LIMIT, OWN, Tree
+from .usage import SECRET
 
-MAX_BYTES = 4 * 1024 * 1024  # which takes half a second to check and compress
-MAX_FILES = 2000
 _MAX_LISTED = 200  # of the files left out for each reason
-_MAX_SETTINGS_BYTES = 64 * 1024  # a larger table or text is data
-
-_CODE = (".py", ".pyi", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".sh")
-_SETTINGS = (".cfg", ".ini", ".json", ".toml", ".yaml", ".yml")
-_OWN_DATA = (".html", ".js", ".txt", ".typed")
-# What `--json > FILE` leaves in the user's folder. The file is empty while its run lasts.
-_RESULT = re.compile(rb'\Z|\{\s*"schema_version": \d+,\s*"recipe"')
 
 Files = Mapping[str, bytes]  # by "LABEL/relative/name"
 
@@ -39,58 +30,49 @@ class LeftOut:
 class Snapshot:
     files: dict[str, bytes] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)  # files in which a secret was replaced
-    left_out: list[LeftOut] = field(default_factory=list)
+    omitted: dict[str, str] = field(default_factory=dict)  # the reason, by file
 
 
-def take_snapshot(trees: Sequence[Tree]) -> Snapshot:
+def take_snapshot(trees: Mapping[str, Tree]) -> Snapshot:
     snapshot, size = Snapshot(), 0
-    omitted = [
-        ("ignored by git", f"{tree.label}/{name}") for tree in trees for name in tree.ignored
+    entries = [
+        (label, name, content)
+        for label, tree in trees.items()
+        for name, content in {**tree.listed, **tree.used}.items()
     ]
-    entries = [(tree, name) for tree in trees for name in tree.names]
-    # What the run needs of every tree comes before the rest of any.
-    entries.sort(key=lambda entry: entry[0].label != OWN and entry[1] not in entry[0].needed)
-    for tree, name in entries:
-        key, room = f"{tree.label}/{name}", MAX_BYTES - size
-        content = _content(tree, name, room if len(snapshot.files) < MAX_FILES else 0)
+    # What the run used of every tree comes before the rest of any.
+    entries.sort(key=lambda entry: entry[0] != OWN and entry[1] not in trees[entry[0]].used)
+    for label, name, content in entries:
+        key = f"{label}/{name}"
         if isinstance(content, str):
-            omitted.append((content, key))
-            continue
-        # Latin-1 maps bytes to characters one to one, so any encoding survives.
-        safe = secrets.masked(content.decode("latin-1"), name.endswith(_CODE)).encode("latin-1")
-        snapshot.files[key], size = safe, size + len(safe)
-        if safe != content:
-            snapshot.masked.append(key)
-    for reason, count in Counter(reason for reason, _ in omitted).items():
-        files = [key for why, key in omitted if why == reason][:_MAX_LISTED]
-        snapshot.left_out.append(LeftOut(reason, count, files))
+            snapshot.omitted[key] = content
+        elif label != OWN and secrets.holds_private_key(content):
+            snapshot.omitted[key] = SECRET
+        elif not name.isprintable():  # a zip cannot hold every name that a disk can
+            snapshot.omitted[key] = "an unprintable name"
+        elif size + len(content) >= MAX_BYTES or len(snapshot.files) >= MAX_FILES:
+            snapshot.omitted[key] = OVER_LIMIT
+        else:
+            safe = content if label == OWN else _masked(name, content)
+            snapshot.files[key], size = safe, size + len(safe)
+            if safe != content:
+                snapshot.masked.append(key)
     return snapshot
 
 
-def _content(tree: Tree, name: str, room: int) -> bytes | str:
-    """Return the file's bytes, or the reason to leave it out."""
-    path, needed = tree.folder / name, name in tree.needed
-    if secrets.is_secret_file(path) and not needed:
-        return "likely a secret"
-    is_code = name.endswith(_CODE) or (tree.label == OWN and name.endswith(_OWN_DATA))
-    if not (needed or is_code or name.endswith(_SETTINGS)):
-        return "not source"
-    try:
-        if not path.is_file() or (path.is_symlink() and not needed):
-            return "a link, or deleted"
-        size = path.stat().st_size
-        if size > (MAX_FILE_BYTES if needed or is_code else _MAX_SETTINGS_BYTES):
-            return "too large a file"
-        if size >= room:
-            return "over the snapshot's limit"
-        content = path.read_bytes()
-    except OSError:
-        return "unreadable"
-    if name.endswith(".json") and not needed and _RESULT.match(content):
-        return "not source"
-    if not name.isprintable():  # a zip cannot hold every name that a disk can
-        return "an unprintable name"
-    return "likely a secret" if secrets.holds_private_key(content) else content
+def _masked(name: str, content: bytes) -> bytes:
+    is_code = name.endswith(CODE) and not name.endswith(".sh")
+    # With escapes for what is not UTF-8, any encoding survives.
+    text = content.decode(errors="surrogateescape")
+    return secrets.masked(text, is_code).encode(errors="surrogateescape")
+
+
+def by_reason(reasons: Iterable[tuple[str, str]]) -> list[LeftOut]:
+    """Group pairs of a file and its reason."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons:
+        groups.setdefault(reason, []).append(name)
+    return [LeftOut(reason, len(names), names[:_MAX_LISTED]) for reason, names in groups.items()]
 
 
 def write_zip(files: Files, path: Path) -> None:

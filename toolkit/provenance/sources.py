@@ -2,18 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..core.usage import CODE, MAX_CODE_BYTES, MAX_SETTINGS_BYTES, SETTINGS
 from . import git
+from .secrets import is_secret_file
+from .usage import SECRET
 
 OWN = "samerun"  # the label of samerun's own tree
-MAX_FILE_BYTES = 1024 * 1024
+MAX_BYTES = 4 * 1024 * 1024  # of a snapshot, which takes half a second to check and compress
+MAX_FILES = 2000
+OVER_LIMIT = "over the snapshot's limit"
 
 _OWN_PACKAGES = ("recipes", "samerun", "toolkit")
-# Stores and installed packages, whether git ignores them or not.
+_OWN_DATA = (".html", ".js", ".txt", ".typed")
+# Stores and installed packages, whether git tracks them or not.
 _NEVER_ENTERED = {
     "__pycache__",
     "mlartifacts",
@@ -22,21 +28,22 @@ _NEVER_ENTERED = {
     "samerun-pending",
     "site-packages",
 }
-_MAX_WALKED = 5000
-_IMPORT = re.compile(r"import\b[ \t]*(\([^)]{0,20000}\)|(?:[^\n;]*\\\n)*[^\n;]*)")
-_BEFORE_IMPORT = re.compile(r"(?:^|[:;])\s*(?:from\s*(\.*)\s*([\w.]*)\s*)?$")
+# What `--json > FILE` leaves in the user's folder. The file is empty while its run lasts.
+_RESULT = re.compile(rb'\Z|\{\s*"schema_version": \d+,\s*"recipe"')
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Names are relative to `folder`, and the most needed come first."""
+    """Names are relative to `folder`.
 
-    label: str
+    `listed` has what is there whether the run uses it or not: its bytes, or why it is left out.
+    """
+
     folder: Path
-    names: list[str]
-    needed: set[str] = field(default_factory=set)  # named by an option, or imported from there
-    ignored: list[str] = field(default_factory=list)
+    listed: dict[str, bytes | str] = field(default_factory=dict)
     checkout: git.Checkout | None = None
+    refusal: str | None = None  # why a repository has no checkout
+    used: dict[str, bytes] = field(default_factory=dict)
 
 
 def own_folder() -> Path:
@@ -47,103 +54,114 @@ def own_folder() -> Path:
 def own_tree() -> Tree:
     folder = own_folder()
     names = [name for package in _OWN_PACKAGES for name in _walk(folder, folder / package)]
+    names = [name for name in names if "/." not in name]
     if git.top_folder(folder) != folder:  # installed, perhaps inside somebody's repository
-        return Tree(OWN, folder, names)
-    ignored = [n for n in git.list_files(folder, ignored=True) if n.startswith(_OWN_PACKAGES)]
-    ignored = [name for name in ignored if "__pycache__" not in name and ".egg-info" not in name]
-    kept = [name for name in names if not name.startswith(tuple(ignored))]
-    return Tree(OWN, folder, kept, ignored=ignored, checkout=git.describe(folder))
+        return Tree(folder, _read(folder, names, is_own=True))
+    ignored = tuple(git.untracked_files(folder, ignored=True))
+    listed = _read(folder, [name for name in names if not name.startswith(ignored)], is_own=True)
+    listed |= {name: "ignored by git" for name in names if name not in listed}
+    return Tree(folder, listed, git.describe(folder))
 
 
-def user_trees(files: Iterable[Path]) -> list[Tree]:
-    """Return a tree for each repository that holds some of these files, and each other folder."""
-    homes: dict[Path, list[Path]] = {}
-    listed: dict[Path, list[str]] = {}
-    for file in files:
-        top = git.top_folder(file.parent)
-        if top and top not in listed:
-            listed[top] = git.list_files(top)
-        if top and file.is_relative_to(top) and file.relative_to(top).as_posix() in listed[top]:
-            homes.setdefault(top, []).append(file)
-        else:
-            homes.setdefault(file.parent, []).append(file)
-    return [
-        _user_tree(f"project{index if index > 1 else ''}", folder, members, listed.get(folder))
-        for index, (folder, members) in enumerate(homes.items(), 1)
-    ]
+def restored_tree(folder: Path, original: Path, others: Iterable[Path]) -> Tree:
+    """Take a snapshot that has been unpacked again as it is, less the other trees within it."""
+    inner = tuple(f"{other}/" for other in others if folder in other.parents)
+    paths = {name: folder / name for name in _walk(folder, folder)}
+    files = {n: p for n, p in paths.items() if not (p.is_symlink() or str(p).startswith(inner))}
+    return Tree(original, {name: path.read_bytes() for name, path in files.items()})
 
 
-def restored_tree(label: str, folder: Path) -> Tree:
-    """Take a snapshot that has been unpacked again as it is."""
-    names = _walk(folder, folder, hidden=True)
-    return Tree(label, folder, names, set(names))
+class Repositories:
+    """Each repository as it was when a file of it was first asked about."""
+
+    def __init__(self) -> None:
+        self._trees: dict[Path, Tree] = {}
+        self._lock = threading.Lock()
+
+    def around(self, file: Path) -> Tree | None:
+        if not (top := git.top_folder(file.parent)):
+            return None
+        with self._lock:
+            if top not in self._trees:
+                self._trees[top] = _repository(top, file.parent)
+            return self._trees[top]
 
 
-def _user_tree(label: str, folder: Path, files: Sequence[Path], in_git: list[str] | None) -> Tree:
-    named = [file.relative_to(folder).as_posix() for file in files]
-    imported = [path.relative_to(folder).as_posix() for path in _imported(files, folder)]
-    if in_git is not None:
-        known = set(in_git)
-        needed = [*named, *(name for name in imported if name in known)]
-        ignored = [
-            name for name in git.list_files(folder, ignored=True) if "__pycache__" not in name
-        ]
-        beside = {name.rpartition("/")[0] for name in needed}
-        others = [name for name in in_git if _NEVER_ENTERED.isdisjoint(name.split("/"))]
-        others.sort(key=lambda name: name.rpartition("/")[0] not in beside)
-        names = list(dict.fromkeys([*needed, *others]))
-        return Tree(label, folder, names, set(needed), ignored, git.describe(folder))
-    # The folder may be a home or /tmp, so go no deeper than the imports lead.
-    needed = [*named, *imported]
-    places = dict.fromkeys((folder / name).parent for name in needed if name.endswith(".py"))
-    others = [name for place in places for name in _walk(folder, place, hidden=True, deep=False)]
-    return Tree(label, folder, list(dict.fromkeys([*needed, *others])), set(needed))
+def _repository(top: Path, first: Path) -> Tree:
+    if not (checkout := git.describe(top)):
+        return Tree(top, refusal=git.refusal(top))
+    near = f"{first.relative_to(top)}/"
+    tracked = [n for n in git.tracked_files(top) if _NEVER_ENTERED.isdisjoint(n.split("/"))]
+    tracked.sort(key=lambda name: not name.startswith(near))
+    others = [n for n in git.untracked_files(top) if _NEVER_ENTERED.isdisjoint(n.split("/"))]
+    return Tree(top, _read(top, tracked) | dict.fromkeys(others, "untracked, and unused"), checkout)
 
 
-def _walk(root: Path, start: Path, hidden: bool = False, deep: bool = True) -> list[str]:
+def user_trees(
+    used: Mapping[Path, bytes],
+    roots: Sequence[Path],
+    repositories: Repositories | None,
+    restored: Mapping[str, Tree],
+) -> dict[str, Tree]:
+    """Give each file a tree, by label: its repository, or else the outermost folder in use.
+
+    `roots` are the folders from which modules were imported.
+    """
+    known = {tree.folder: tree for tree in restored.values()}
+    for file in used if repositories else ():
+        # A project that lies in an ignored folder of some repository is no part of that.
+        tree = repositories.around(file) if repositories else None
+        if tree and (tree.refusal or file.relative_to(tree.folder).as_posix() in tree.listed):
+            known[tree.folder] = tree
+    loose = {*roots, *(file.parent for file in used)}
+    members: dict[Path, dict[str, bytes]] = {tree.folder: {} for tree in restored.values()}
+    for file, content in used.items():
+        homes = [folder for folder in file.parents if folder in known]
+        home = (homes or [folder for folder in reversed(file.parents) if folder in loose])[0]
+        members.setdefault(home, {})[file.relative_to(home).as_posix()] = content
+    labels = {tree.folder: label for label, tree in restored.items()}
+    names = ["project", *(f"project{index + 2}" for index in range(len(members)))]
+    free = (name for name in names if name not in restored)
+    return {
+        labels.get(home) or next(free): replace(known.get(home, Tree(home)), used=files)
+        for home, files in members.items()
+    }
+
+
+def _read(folder: Path, names: Iterable[str], is_own: bool = False) -> dict[str, bytes | str]:
+    listed: dict[str, bytes | str] = {}
+    room, count = MAX_BYTES, 0
+    for name in names:
+        content = listed[name] = _content(folder / name, room if count < MAX_FILES else 0, is_own)
+        if isinstance(content, bytes):
+            room, count = room - len(content), count + 1
+    return listed
+
+
+def _content(path: Path, room: int, is_own: bool) -> bytes | str:
+    """Return the file's bytes, or the reason to leave it out."""
+    if not is_own and is_secret_file(path):
+        return SECRET
+    is_code = path.name.endswith((*CODE, *_OWN_DATA) if is_own else CODE)
+    if not (is_code or path.name.endswith(SETTINGS)):
+        return "not source"
+    try:
+        if path.is_symlink() or not path.is_file():
+            return "a link, or deleted"
+        size = path.stat().st_size
+        if size > (MAX_CODE_BYTES if is_code else MAX_SETTINGS_BYTES):
+            return "too large a file"
+        if size >= room:
+            return OVER_LIMIT
+        content = path.read_bytes()
+    except OSError:
+        return "unreadable"
+    return "not source" if path.suffix == ".json" and _RESULT.match(content) else content
+
+
+def _walk(root: Path, start: Path) -> list[str]:
     names: list[str] = []
     for place, folders, files in os.walk(start):
-        folders[:] = sorted(name for name in folders if deep and name not in _NEVER_ENTERED)
-        shown = sorted(name for name in files if hidden or not name.startswith("."))
-        names += [Path(place, name).relative_to(root).as_posix() for name in shown[:_MAX_WALKED]]
+        folders[:] = sorted(name for name in folders if name not in _NEVER_ENTERED)
+        names += [Path(place, name).relative_to(root).as_posix() for name in sorted(files)]
     return names
-
-
-def _imported(files: Sequence[Path], folder: Path) -> list[Path]:
-    """Follow import statements to the files under `folder` that they lead to."""
-    found = dict.fromkeys(file for file in files if file.suffix == ".py")
-    bases, waiting = sorted({folder, *(file.parent for file in found)}), list(found)
-    tried: set[tuple[Path, str]] = set()
-    while waiting:
-        file = waiting.pop()
-        for level, parts in _imports(file):
-            for base in file.parents[level - 1 : level] if level else bases:
-                for end in range(len(parts) + 1):
-                    if (base, name := "/".join(parts[:end])) in tried:
-                        continue
-                    tried.add((base, name))
-                    for ending in (".py", "/__init__.py"):
-                        if os.path.isfile(text := f"{base}/{name}{ending}"):
-                            path = Path(text)
-                            if path not in found and path.is_relative_to(folder):
-                                found[path] = None
-                                waiting.append(path)
-    return list(found)
-
-
-def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yield (leading dots, dotted parts) of each name that the file imports.
-
-    This reads lines, because parsing the 300 modules of a large package takes five seconds.
-    """
-    text = ""
-    with suppress(OSError):  # the worker will say so
-        if file.stat().st_size <= MAX_FILE_BYTES:
-            text = file.read_text("utf-8-sig", "replace")
-    for match in _IMPORT.finditer(text):
-        line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
-        if start := _BEFORE_IMPORT.search(line[-200:]):
-            dots, module = start[1] or "", (start[2] or "").split(".")
-            for item in re.sub(r"#.*|[()\\]", "", match[1]).split(","):
-                name = next(iter(item.split()), "")
-                yield len(dots), list(filter(None, [*module, *name.split(".")]))

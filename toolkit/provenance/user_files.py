@@ -8,7 +8,7 @@ from typing import Literal
 
 FileKind = Literal["source", "input", "interpreter"]
 
-_SOURCE = (".py", ".yaml", ".yml")
+_SOURCE = (".py", ".sh", ".bash", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,16 @@ def kind_of(path: Path) -> FileKind:
     is_python = path.is_file() and path.name.startswith("python") and os.access(path, os.X_OK)
     if path.suffix.lower() in _SOURCE and path.is_file():
         return "source"
-    return "interpreter" if is_python or (path / "bin" / "python").exists() else "input"
+    if is_python or (path / "bin" / "python").exists():
+        return "interpreter"
+    return "source" if _is_script(path) else "input"
+
+
+def _is_script(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4).startswith((b"#!/", b"#! /"))
 
 
 def digest(path: Path) -> str:

@@ -17,13 +17,15 @@ from ..core.files import can_write_in, nearest_existing, scratch, scratch_prefix
 from ..core.interrupts import shielded
 from ..core.result_file import RESULT_FILE
 from ..provenance.handover import Handover, received
-from ..tracking.store import Store
+from ..provenance.usage import Usage
+from ..tracking.store import Store, local_folder
 
 if TYPE_CHECKING:  # they take NumPy and MLflow, which --help must do without
     from ..backends.pool import Pool
     from ..tracking.runs import Run
 
 PID_VARIABLE = "SAMERUN_LAUNCHER_PID"  # set by the commands of MLproject
+_STORE_FOLDERS = ("mlruns", "mlartifacts", "samerun-pending")
 
 
 def launcher_pid() -> int | None:
@@ -51,6 +53,7 @@ class RunContext:
     config_file: Path | None = None
     handover: Handover | None = field(default_factory=received)  # if this process is a rerun
     parent: "Run | None" = None
+    described: dict[str, object] = field(default_factory=dict)  # workers that are not the pool's
     run: "Run" = field(init=False)  # once the harness has opened it
     _held: ExitStack = field(default_factory=ExitStack, init=False)
 
@@ -80,7 +83,19 @@ class RunContext:
     def pool(self) -> "Pool":
         from ..backends.pool import Pool
 
-        return self._held.enter_context(closing(Pool(self.folder / "logs")))
+        pool = Pool(self.folder / "logs", usage_folder=self.usage.folder)
+        return self._held.enter_context(closing(pool))
+
+    @cached_property
+    def usage(self) -> Usage:
+        """What the run's processes import and open."""
+        usage = self._held.enter_context(closing(Usage(self.scratch_folder())))
+        usage.scratch_prefix = str(usage.folder.with_name(scratch_prefix()))
+        usage.ignored += [self.caller / name for name in _STORE_FOLDERS]
+        usage.ignored += filter(None, [self.store.file, local_folder(self.store.uri)])
+        if self.handover and self.handover.mirror:
+            usage.mirror = Path(self.handover.mirror)
+        return usage
 
     def close(self) -> None:
         with shielded():
@@ -92,6 +107,7 @@ class RunContext:
         named = {n: p for n, p in self.located.items() if any(n in s for s in settings.values())}
         child = RunContext(self.recipe, settings, named, parent=self.run)
         child._held.callback(self.pool.described.update, child.pool.described)
+        child._held.callback(self.usage.absorb, child.usage)
         return child
 
     def find(self, name: str, *also: Path) -> Path:

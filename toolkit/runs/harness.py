@@ -7,9 +7,9 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from .. import __version__
 from ..backends.config import WorkerConfig
@@ -18,9 +18,12 @@ from ..core.files import replacing, write_atomically
 from ..core.interrupts import allow_interrupts, shielded
 from ..core.job import Job, Outcome, Repeats, Status
 from ..core.records import FINDING_TAG, Record
-from ..core.result_file import RESULT_FILE, as_json_text, result_json
-from ..provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Provenance, capture
+from ..core.result_file import RESULT_FILE, as_json_text, plain, result_json
+from ..provenance import gaps
+from ..provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Capture, Provenance
+from ..provenance.secrets import masked, masked_settings
 from ..provenance.snapshot import write_zip
+from ..provenance.usage import PATIENCE_S
 from ..report.page import summary_page
 from ..report.terminal import printable
 from ..tracking.delivery import PendingRun, deliver
@@ -33,6 +36,7 @@ from .context import RunContext, launcher_pid
 log = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
+_KILLED_PATIENCE_S = 1.0  # for hashing: whoever stopped the run is waiting
 
 R = TypeVar("R")
 
@@ -99,7 +103,7 @@ class _Attempt(Generic[R]):
 
     def __init__(self, context: RunContext, plan: Plan[R]) -> None:
         self._context, self._plan, self._folder = context, plan, context.folder
-        self._provenance: Provenance | None = None
+        self._capture: Capture | None = None
         self.outcome: Outcome | None = None
         self.is_stored = False
 
@@ -109,16 +113,18 @@ class _Attempt(Generic[R]):
         try:
             with shielded():
                 context.run, is_open = self._open(), True
-                context.run.log_options(context.settings)
+                context.run.log_options(masked_settings(context.settings))
             allow_interrupts()
-            self._capture()
+            trees = context.handover.trees if context.handover else {}
+            restored = {label: Path(folder) for label, folder in trees.items()}
+            self._capture = Capture(context.located, context.caller, context.usage, restored)
             self._plan.job.run()
         except KeyboardInterrupt as interrupt:
             status, error = "KILLED", f"Stopped by {interrupt}."
             raise
         except BaseException as failure:
             status = "KILLED" if isinstance(failure, WorkKilled) else "FAILED"
-            error = str(failure) or type(failure).__name__
+            error = masked(str(failure), is_code=True) or type(failure).__name__
             raise
         finally:
             with shielded():
@@ -145,14 +151,16 @@ class _Attempt(Generic[R]):
         run.check_artifacts()
         return run
 
-    def _capture(self) -> None:
-        """Keep the source and the inputs' digests now, before anybody can edit them."""
+    def _write_source(self, capture: Capture, outcome: Outcome) -> Provenance:
         context, repeats = self._context, getattr(self._plan.job.result, "repeats", Repeats())
-        self._provenance, snapshot = capture(
-            context.settings, context.located, context.caller, repeats
-        )
+        workers = {**context.pool.described, **context.described}
+        patience_s = _KILLED_PATIENCE_S if outcome.status == "KILLED" else PATIENCE_S
+        provenance, snapshot = capture.finish(context.settings, repeats, workers, patience_s)
         with replacing(self._folder / SOURCE_FILE) as partial:
             write_zip(snapshot.files, partial)
+        for line in printable(gaps.warnings(cast(dict[str, Any], plain(provenance)))):
+            log.info("%s", line)
+        return provenance
 
     def _store(self, outcome: Outcome) -> None:
         run, plan = self._context.run, self._plan
@@ -185,8 +193,8 @@ class _Attempt(Generic[R]):
             record.params["resolved.threads"] = str(plan.config.threads)
         if device := getattr(result, "device", None):
             record.params["resolved.device"] = device.name
-        if self._provenance:
-            provenance = replace(self._provenance, workers=self._context.pool.described)
+        if self._capture:
+            provenance = self._write_source(self._capture, outcome)
             files[PROVENANCE_FILE] = as_json_text(provenance)
             record.tags |= provenance.tags()
         for name, content in {**files, **plan.files(result)}.items():

@@ -54,6 +54,8 @@ def main() -> None:
     importlib.import_module(f"{PACKAGE}.worker.server").serve(socket_fd)
 
 
-import_package()  # in a data loader's process too, which imports this file if it is spawned
+# In a data loader's process too, which imports this file if it is spawned.
+import_package()
+importlib.import_module(f"{PACKAGE}.worker.watching").watch_files()
 if __name__ == "__main__":
     main()

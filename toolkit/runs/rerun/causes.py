@@ -1,14 +1,11 @@
 """What changed between two runs in code, config, packages, hardware and data."""
 
-import difflib
-import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...tracking.stored import StoredRun
+from .file_changes import file_changes
 from .values import Difference
-
-_MAX_PATCH_LINES = 2000  # of one file
 
 
 def changes(before: StoredRun, after: StoredRun) -> list[Difference]:
@@ -20,13 +17,15 @@ def changes(before: StoredRun, after: StoredRun) -> list[Difference]:
     if not (before.provenance and after.provenance):
         return found
     ours, theirs = before.provenance, after.provenance
+    of_files = file_changes(before, after)
     return [
-        *_code(before.source, after.source),
+        *(change for change in of_files if change.kind == "code"),
         *_changed("code", _commits(ours), _commits(theirs), shared_only=True),
         *found,
         *_changed("config", _flat(ours["variables"], "$"), _flat(theirs["variables"], "$")),
         *_changed("config", _numerics(ours), _numerics(theirs), shared_only=True),
         *_changed("data", _inputs(ours), _inputs(theirs)),
+        *(change for change in of_files if change.kind == "data"),
         *_packages(ours, theirs),
         *_changed("hardware", ours["hardware"], theirs["hardware"], shared_only=True),
     ]
@@ -52,11 +51,12 @@ def _flat(value: Any, prefix: str = "") -> dict[str, Any]:
 
 def _config(run: StoredRun, names: Mapping[str, str]) -> dict[str, Any]:
     """Return the resolved options. A file goes by the name that was typed, not where it lay."""
+    mirror = run.provenance.get("source", {}).get("mirror") or ""
 
     def as_typed(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(as_typed, value))
-        return names.get(value, value)
+        return names.get(value.removeprefix(mirror), value) if isinstance(value, str) else value
 
     config = run.result.get("config") or {}
     flat = {name: as_typed(value) for name, value in _flat(config).items()}
@@ -100,22 +100,3 @@ def _packages(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[Di
         for change in _changed("packages", *sides):
             if change not in host:  # a worker may run in the host's environment
                 yield Difference("packages", f"{role}: {change.name}", change.before, change.after)
-
-
-def _code(ours: Mapping[str, bytes], theirs: Mapping[str, bytes]) -> Iterator[Difference]:
-    for name in sorted({*ours, *theirs}, key=lambda name: (name.startswith("samerun/"), name)):
-        old, new = ours.get(name), theirs.get(name)
-        if old != new:
-            a, b = (None if c is None else hashlib.sha256(c).hexdigest() for c in (old, new))
-            yield Difference("code", name, a, b, patch=_patch(name, old, new))
-
-
-def _patch(name: str, old: bytes | None, new: bytes | None) -> str:
-    texts = [(content or b"").decode(errors="replace").splitlines() for content in (old, new)]
-    labels = [
-        "/dev/null" if c is None else f"{side}/{name}" for side, c in (("a", old), ("b", new))
-    ]
-    lines = list(difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm=""))
-    if len(lines) > _MAX_PATCH_LINES:
-        lines[_MAX_PATCH_LINES:] = [f"... and {len(lines) - _MAX_PATCH_LINES} more lines"]
-    return "\n".join(lines) or f"{name}: only its line ends differ, or it is empty"

@@ -104,7 +104,11 @@ class Reproduction(Job[Explanation]):
                 stage.working_folder,
                 variables,
                 writable=[folder, self._context.caller],
-                readable=[stage.code, *map(containers.home_of, self._config.files.values())],
+                readable=[
+                    stage.code,
+                    *map(containers.home_of, self._config.files.values()),
+                    *stage.data,
+                ],
             )
             return containers.run(job, child.store, [child.artifact_uri], to_stderr=True)
         finally:

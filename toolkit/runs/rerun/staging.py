@@ -1,8 +1,9 @@
 """Lays out the code, files and packages that a rerun needs. The user's tree is only read."""
 
 import logging
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class Stage:
     code: Path  # the folder with samerun's packages
     working_folder: Path
     handover: Handover
+    data: Sequence[Path] = ()  # the files to which the mirror has links
 
 
 def require_reproducible(run: StoredRun) -> None:
@@ -90,21 +92,56 @@ def set_stage(
     located = {name: str(path) for name, path in files.items()}
     if current_code:
         return Stage(own_folder(), caller, Handover(str(caller), located))
-    root = scratch / "source"
-    unpack(run.source, root)
+    source, root, mirror = run.provenance["source"], scratch / "source", scratch / "mirror"
+    # The code of a run that lists no `used` knows of no mirror, and wants its trees apart.
+    is_mirrored = "used" in source
+    trees = {
+        label: _mirrored(mirror, folder) if is_mirrored else root / inside(label)
+        for label, folder in source["folders"].items()
+        if label != OWN
+    }
+
+    def place(key: str) -> Path:
+        label, _, name = inside(key).partition("/")
+        return trees.get(label, root / label) / inside(name)
+
+    unpack({str(place(key).relative_to(scratch)): c for key, c in run.source.items()}, scratch)
     for name, file in run.provenance["files"].items():
         if file["kind"] == "source":
-            located[name] = str(root / inside(file["snapshot"]))
-    folders = run.provenance["source"]["folders"]
-    trees = {label: root / inside(label) for label in folders if label != OWN}
-    # A model may open a file of settings by a path relative to where the command was typed.
-    working, typed_in = scratch, Path(run.provenance["folder"])
-    for label in trees:
-        if typed_in.is_relative_to(folders[label]):
-            working = root / inside(f"{label}/{typed_in.relative_to(folders[label])}")
+            located[name] = str(place(file["snapshot"]))
+    # A model may open a file by a path relative to where the command was typed.
+    typed_in = Path(run.provenance["folder"])
+    working = _mirrored(mirror, str(typed_in))
+    for label in () if is_mirrored else trees:
+        if typed_in.is_relative_to(folder := source["folders"][label]):
+            working = place(f"{label}/{typed_in.relative_to(folder)}/_").parent
     working.mkdir(parents=True, exist_ok=True)
-    handover = Handover(str(caller), located, {label: str(tree) for label, tree in trees.items()})
-    return Stage(root / OWN, working, handover)
+    data = _link_data(run, files, mirror, caller)
+    restored = {label: str(tree) for label, tree in trees.items()}
+    handover = Handover(str(caller), located, restored, str(mirror), source.get("modules", {}))
+    return Stage(root / OWN, working, handover, data)
+
+
+def _mirrored(mirror: Path, path: str) -> Path:
+    return mirror if path == "/" else mirror / inside(path.removeprefix("/"))
+
+
+def _link_data(run: StoredRun, files: Mapping[str, Path], mirror: Path, caller: Path) -> list[Path]:
+    """Link each file that the run read and did not store, and return where those are now."""
+    typed_in, linked = Path(run.provenance["folder"]), []
+    found = {run.provenance["files"][name]["path"]: [path] for name, path in files.items()}
+    for path in map(Path, run.provenance.get("opened", ())):
+        # The caller's own copy first, as for an input.
+        own = [caller / path.relative_to(typed_in)] if path.is_relative_to(typed_in) else []
+        found[str(path)] = [*own, path]
+    for original, places in found.items():
+        link = _mirrored(mirror, os.path.normpath(original))
+        # Only files: through a link to a folder, the rerun would write into the user's tree.
+        if (now := next(filter(os.path.isfile, places), None)) and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(now.absolute())
+            linked.append(now.absolute())
+    return linked
 
 
 def rebuild(provenance: Mapping[str, Any]) -> tuple[Path, dict[str, str]]:
