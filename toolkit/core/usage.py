@@ -3,6 +3,7 @@
 This is loaded in a user's own interpreter, so it needs only Python 3.9 and imports little.
 All the processes of a run share one folder:
 
+    began     empty, and dated by the first process
     log       records `KIND STAMP PATH`, each ended by a zero byte, in the order of events
     STAMP     the copy of a file of code or settings, as it was at that moment
     overflow  a byte set, by the hash of its path, for each file that was read past the limits
@@ -18,7 +19,7 @@ import stat
 import sys
 from binascii import crc32
 
-LOG, OVERFLOW = "log", "overflow"
+BEGAN, LOG, OVERFLOW = "began", "log", "overflow"
 CODE = (".py", ".pyi", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".sh")
 SETTINGS = (".cfg", ".conf", ".gin", ".ini", ".json", ".jsonnet", ".toml", ".yaml", ".yml")
 MAX_CODE_BYTES = 1024 * 1024
@@ -28,31 +29,38 @@ MAX_SETTINGS_BYTES = 64 * 1024  # a larger table or text is data
 MAX_RECORDS = {"code": 2000, "settings": 500, "module": 2000, "data": 20_000, "made": 20_000}
 OVERFLOW_SLOTS = 1 << 22  # enough to count some 20 million files within a percent
 
-_EVENTS = frozenset(("open", "import", "os.rename", "sqlite3.connect", "ctypes.dlopen"))
+_EVENTS = {"open", "import", "os.mkdir", "os.rename", "sqlite3.connect", "ctypes.dlopen"}
 _HOME = os.path.expanduser("~").rstrip("/")
 _OWN = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_SYSTEM = ("bin", "etc", "include", "lib", "lib32", "lib64", "libexec", "sbin", "share", "ssl")
+
+
+def _within(top: str | None, names: str) -> list[str]:
+    return [] if top is None else [f"{top.rstrip('/')}/{name}/" for name in names.split()]
+
+
+_PREFIXED = "bin etc include lib lib32 lib64 libexec sbin share ssl"
 _INSTALLED = (
-    *(f"/{name}/" for name in ("boot", "dev", "proc", "sys", "nix/store", "snap", "System")),
-    *(f"/{name}/" for name in ("run/secrets", "run/user", "var/cache", "var/log", "var/run")),
-    *("/usr/local/cuda", "/opt/rocm", "/opt/intel/", "/opt/homebrew/", "/private/etc/"),
-    *(f"{top}/{name}/" for top in ("", "/usr", "/usr/local", sys.base_prefix) for name in _SYSTEM),
-    *(f"{sys.prefix}/{name}" for name in ("bin/", "share/", "pyvenv.cfg")),
-    *(f"{_OWN}/{name}/" for name in ("recipes", "samerun", "toolkit")),
+    *_within("/", "bin boot dev etc lib lib32 lib64 nix/store proc sbin snap sys System"),
+    *_within("/", "private/etc run/secrets run/user var/cache var/log var/run"),
+    *_within("/opt", "homebrew intel rocm"),
+    *(name for top in ("/usr", "/usr/local", sys.base_prefix) for name in _within(top, _PREFIXED)),
+    *_within(sys.prefix, "bin share pyvenv.cfg"),  # a virtual environment may be the project too
+    *_within(_OWN, "recipes samerun toolkit"),
+    "/usr/local/cuda",
     os.path.dirname(os.__file__) + "/",
 )
 _PACKAGES = frozenset(("site-packages", "dist-packages", "__pycache__", ".git"))
-# Where tools keep their caches, settings and logins.
+# Where tools keep their caches, settings and logins. On a cluster, a variable such as HF_HOME may
+# name a folder that also holds the user's data.
 _TOOLS = (
-    *(
-        f"{_HOME}/.{name}/"
-        for name in "aws azure cache conda config cupy databrickscfg docker fonts gitconfig "  # noqa: SIM905
-        "huggingface ipython kaggle keras kube local matplotlib mlflow netrc nv ssh triton".split()
-    ),
-    f"{_HOME}/Library/",
+    *_within(_HOME, ".aws .azure .cache .conda .config .cupy .databrickscfg .docker .fonts"),
+    *_within(_HOME, ".gitconfig .huggingface .ipython .kaggle .keras .kube .matplotlib .mlflow"),
+    *_within(_HOME, ".local/bin .local/lib .local/share .netrc .nv .ssh .triton Library"),
+    *_within(os.environ.get("XDG_CACHE_HOME"), "fontconfig huggingface matplotlib samerun torch"),
+    *_within(os.environ.get("HF_HOME"), "hub modules stored_tokens token xet"),
     *(
         os.environ[name].rstrip("/") + "/"
-        for name in ("XDG_CACHE_HOME", "HF_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+        for name in ("SAMERUN_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
         if os.environ.get(name, "").strip("/")
     ),
 )
@@ -63,7 +71,7 @@ def is_users(path: str) -> bool:
     parts = path.split("/")
     if not _PACKAGES.isdisjoint(parts) or (path + "/").startswith(_INSTALLED):
         return False
-    if "/lib/python3" in path or ".egg-info/" in path or ".dist-info/" in path:
+    if "/lib/python3." in path or ".egg-info/" in path or ".dist-info/" in path:
         return False
     if "/torchinductor_" in path:
         return False
@@ -122,7 +130,7 @@ class _Recorder:
         self._settled: set[str] = set()  # paths with which this process has no more to do
         self._logged: dict[str, set[tuple[str, str]]] = {kind: set() for kind in MAX_RECORDS}
         self._offset = 0
-        self._catch_up()
+        self._write(BEGAN, b"")
 
     def read(self, path: str, module: str | None = None) -> None:
         if path in self._settled and not module:
@@ -147,7 +155,8 @@ class _Recorder:
             self._write(OVERFLOW, b"\1", crc32(os.fsencode(path)) % OVERFLOW_SLOTS)
 
     def made(self, path: str) -> None:
-        if ("-", path) not in self._logged["made"] and self._is_watched(path):
+        made = self._logged["made"]
+        if len(made) < MAX_RECORDS["made"] and ("-", path) not in made and self._is_watched(path):
             self._catch_up()
             self._log("made", "-", path)
 
@@ -194,7 +203,7 @@ class _Recorder:
         try:
             if offset:
                 os.lseek(file, offset, os.SEEK_SET)
-            if os.write(file, content) < len(content):
+            if content and os.write(file, content) < len(content):
                 raise OSError("The disk is full.")
         finally:
             os.close(file)
@@ -244,6 +253,9 @@ def _dispatch(recorder: _Recorder, event: str, arguments: tuple[object, ...]) ->
     path = _absolute(arguments[0])
     if event == "os.rename":
         recorder.renamed(path, _absolute(arguments[1]))
+    elif event == "os.mkdir":
+        if not os.path.exists(path):
+            recorder.made(path)
     elif event != "open":
         recorder.read(path)
     elif path.endswith((".py", ".pyc")) and (loader := _loader_at_work()):

@@ -110,7 +110,7 @@ class Capture:
             if reason := snapshot.omitted.get(key):
                 inputs.leave_out(path, reason)
                 del keys[path]
-        refusals = [(str(t.folder), f"no commit: {t.refusal}") for t in users.values() if t.refusal]
+        refusals = [(str(t.folder), f"no commit: {t.refusal}") for t in trees.values() if t.refusal]
         provenance = Provenance(
             settings=masked_settings(settings),
             user=machine.user_name(),

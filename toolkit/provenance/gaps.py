@@ -12,7 +12,7 @@ _UNWATCHED = "which files were imported and opened"
 # Libraries that open files without Python's knowledge.
 _READERS = re.compile(
     rb"(?m)^[ \t]*(?:from|import[\w ,.]*?) (av|cv2|datasets|decord|h5py|lmdb|netCDF4|polars|pyarrow"
-    rb"|safetensors|sentencepiece|soundfile|tokenizers|torchaudio|torchvision\.io)\b"
+    rb"|safetensors|sentencepiece|soundfile|tokenizers|torchaudio|torchvision\.io|transformers)\b"
 )
 
 

@@ -62,9 +62,9 @@ def tracked_files(folder: Path) -> list[str]:
 
 
 def untracked_files(folder: Path, ignored: bool = False) -> list[str]:
-    """Return those that git does not ignore, or else the ignored files and folders."""
-    which = ["--ignored", "--directory"] if ignored else []
-    return _listed(folder, "--others", "--exclude-standard", *which)
+    """Return those that git does not ignore, or else those it does. `a/` stands for all in it."""
+    which = "--ignored" if ignored else "--no-empty-directory"
+    return _listed(folder, "--others", "--exclude-standard", "--directory", which)
 
 
 def _listed(folder: Path, *options: str) -> list[str]:

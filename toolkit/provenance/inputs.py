@@ -15,6 +15,7 @@ from .snapshot import LeftOut, by_reason
 from .usage import SECRET, WRITTEN, Usage
 
 _MAX_SETTINGS_IN_A_FOLDER = 32  # more are a data set's annotations
+_SOURCE = (*CODE, ".pyc", ".so", ".toml", ".yaml", ".yml")  # where a digest is a second best
 NOT_STORED = "hashed, but not stored"
 
 
@@ -79,8 +80,8 @@ def gather_inputs(
             inputs.opened[path] = file.sha256
             if not (file.gap or file.sha256):
                 inputs.gaps[path] = "not hashed in time"
-            elif not file.gap and path.name.endswith((*CODE, ".pyc", ".so")):
-                inputs.gaps[path] = f"{NOT_STORED}: compiled, or too large"
+            elif not (file.gap or is_data) and path.name.endswith(_SOURCE):
+                inputs.gaps[path] = f"{NOT_STORED}: compiled, or past a limit"
     for name, seen in usage.modules():
         place = places.of(seen)
         if str(place) not in inputs.modules.setdefault(name, []):

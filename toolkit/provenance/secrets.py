@@ -6,7 +6,7 @@ learning they seldom mean a credential. The value must then look like one too.
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Literal
@@ -18,7 +18,7 @@ Span = tuple[int, int]
 _SECRET_FILE = re.compile(
     r"\.env($|\.|rc$)|.*\.(env|pem|key|p12|pfx|jks|ppk|token|secrets?)$|id_(rsa|dsa|ecdsa|ed25519)"
     r"|\.(netrc|pypirc|npmrc|pgpass|git-credentials)$|kaggle\.json$"
-    r"|(.*[._-])?(secrets?|credentials?|creds|api[_-]?keys?)(\.py)?$"
+    r"|((my|local)_?)?(secrets?|credentials?|creds|api[_-]?keys?)(\.py)?$"
     r"|(.*[._-])?(secrets?|credentials?|creds|passwords?|api[_-]?keys?|service[_-]account)"
     r"([._-].*)?\.(json|ya?ml|toml|ini|cfg|conf|txt)$"
     r"|(.*\b|.*_)?(api|access|auth|hf|github|wandb)[._-]?(tokens?|key)(\.(json|ya?ml|toml|txt))?$"
@@ -95,7 +95,8 @@ _ELEMENT = re.compile(r">(?P<value>[^\s<]+)</")
 
 _NO_VALUE = re.compile(
     rf"(?i)(true|false|none|null|yes|no|off|auto|str|bool|int|required|optional|\?+|{MASK})$"
-    r"|\$[{(A-Za-z_]|%[(s]|<.*>$|\[.*\]$|\{.*\}$|[~.]{0,2}/[\w./-]*/[\w.-]*\.\w+$|\W+$"
+    r"|\$[{(]|\$([a-z_]+|(?-i:[A-Z][A-Z\d_]*))$|%[(s]|<.*>$|\[.*\]$|\{.*\}$|\W+$"
+    r"|[\w~./-]+\.(json|ya?ml|toml|ini|cfg|txt|env|pem|key)$"
 )
 _VARIABLE_NAME = re.compile(r"[A-Z]+(_[A-Z]+)+$")
 _PLAIN = re.compile(r"[\w+/=.:~-]{8,}$", re.ASCII)
@@ -122,11 +123,34 @@ def masked(text: str, is_code: bool = False) -> str:
     So are the values of secret environment variables. With `is_code`, a value without quotes is
     a variable, as in Python and unlike in YAML or a shell script.
     """
-    lower = text.translate(_LOWER)
-    spans = [*_of_named_values(text, lower, is_code), *_of_variables(text)]
-    for pattern, words in _KNOWN_FORMS.items():
-        if any(word in lower for word in words):
-            spans += (match.span(1) for match in pattern.finditer(text))
+    spans = [*_of_named_values(text, is_code), *_of_known_forms(text), *_of_variables(text)]
+    return _replaced(text, spans)
+
+
+def masked_command(words: Sequence[str]) -> list[str]:
+    """Return a command's words, as many as before, without their secrets."""
+    safe: list[str] = []
+    for before, word in zip(["", *words], words, strict=False):
+        name, equals, value = word.partition("=")
+        takes_value = re.fullmatch(r"--?(?!-|use[_-]|no[_-])[\w.-]+", before)
+        if takes_value and not word.startswith("--") and _is_secret(before, word):
+            safe.append(MASK)
+        elif equals and re.fullmatch(r"\+{0,2}[\w.-]+", name) and _is_secret(name, value):
+            safe.append(f"{name}={MASK}")
+        else:
+            word = _replaced(word, _of_variables(word, even_words=True))
+            # Some forms span words, such as `curl -u USER:PASSWORD`.
+            lead = " ".join([*(w for w in safe[-8:] if not re.search(r"\s", w)), ""])
+            spans = [(a - len(lead), b - len(lead)) for a, b in _of_known_forms(lead + word)]
+            safe.append(masked(_replaced(word, (span for span in spans if span[0] >= 0))))
+    return safe
+
+
+def masked_settings(settings: Mapping[str, str]) -> dict[str, str]:
+    return {name: masked(text) for name, text in settings.items()}
+
+
+def _replaced(text: str, spans: Iterable[Span]) -> str:
     parts, done = [], 0
     for start, end in sorted(spans):
         if start >= done:
@@ -135,29 +159,11 @@ def masked(text: str, is_code: bool = False) -> str:
     return "".join([*parts, text[done:]])
 
 
-def masked_command(words: Sequence[str]) -> list[str]:
-    """Return a command's words, as many as before, without their secrets."""
-    safe = []
-    for before, word in zip(["", *words], words, strict=False):
-        name, equals, value = word.partition("=")
-        is_option = before.startswith("-") and not word.startswith("--")
-        if is_option and re.fullmatch(r"[\w.-]+", before) and _is_secret(before, word):
-            safe.append(MASK)
-        elif equals and re.fullmatch(r"\+{0,2}[\w.-]+", name) and _is_secret(name, value):
-            safe.append(f"{name}={MASK}")
-        else:
-            # Some forms span words, such as `curl -u USER:PASSWORD`.
-            lead = " ".join([*(w for w in safe[-8:] if not re.search(r"\s", w)), ""])
-            joined = masked(lead + word)
-            safe.append(joined.removeprefix(lead) if joined.startswith(lead) else masked(word))
-    return safe
-
-
-def masked_settings(settings: Mapping[str, str]) -> dict[str, str]:
-    return {name: masked(text) for name, text in settings.items()}
-
-
-_LOWER = {code: code + 32 for code in range(65, 91)}  # str.lower can change a text's length
+def _of_known_forms(text: str) -> Iterator[Span]:
+    lower = text.lower()
+    for pattern, words in _KNOWN_FORMS.items():
+        if any(word in lower for word in words):
+            yield from (match.span(1) for match in pattern.finditer(text))
 
 
 @lru_cache(maxsize=4096)
@@ -188,7 +194,7 @@ def _is_secret(name: str, value: str) -> bool:
     if value == name or (_VARIABLE_NAME.match(value) and _sense(value)):
         return False  # it says where the secret is
     if sense == "secret":
-        return len(value) >= (6 if value.isdecimal() else 3)  # a vocabulary numbers its words
+        return len(value) >= 3
     if sense == "key":
         return bool(_PLAIN.match(value)) and _is_random(value)
     if name.lstrip("-").lower() == "token" and (name.isupper() or name.startswith("-")):
@@ -202,7 +208,8 @@ def _is_random(value: str) -> bool:
     return any(len(_SWITCH.findall(run)) >= 4 or len(run) >= 32 for run in _RUN.findall(value))
 
 
-def _of_named_values(text: str, lower: str, is_code: bool) -> Iterator[Span]:
+def _of_named_values(text: str, is_code: bool) -> Iterator[Span]:
+    lower = text.encode("ascii", "replace").decode().lower()  # of the same length
     for hint in _NAME_END.finditer(lower):
         start, end = hint.span()
         if text[end : end + 1] in ("", "(", ")", "[", "]"):
@@ -219,7 +226,11 @@ def _of_named_values(text: str, lower: str, is_code: bool) -> Iterator[Span]:
                 value = match["value"]
                 # Among code, `api_key=other_key` is no text unless it looks like a key.
                 is_doubtful = is_code and pattern is _JOINED and not _is_shell(name, before)
-                if _is_secret(name, value) and not (is_doubtful and not _is_literal(value)):
+                # A vocabulary numbers its words, and `secret` is one.
+                is_index = pattern in (*_SETTING, _INLINE) and re.fullmatch(r"\d{1,5}", value)
+                if is_index or (is_doubtful and not _is_literal(value)):
+                    break
+                if _is_secret(name, value):
                     yield match.span("value")
                 break
 
@@ -255,12 +266,13 @@ def _is_literal(value: str) -> bool:
     return bool(re.match(r"[\w+/-]+=*($|[,;)])", value)) and _is_random(value)
 
 
-def _of_variables(text: str) -> Iterator[Span]:
+def _of_variables(text: str, even_words: bool = False) -> Iterator[Span]:
     for name, value in os.environ.items():
-        # A short or everyday value, such as `postgres`, would match much that is no secret.
         if len(value) < 6 or value not in text or not is_secret_name(name):
             continue
-        if _NO_VALUE.match(value) or re.fullmatch(r"[a-z]{1,11}|\d{1,7}", value):
+        # An everyday value, such as `postgres`, would match much source that is no secret.
+        is_everyday = re.fullmatch(r"[a-z]{1,11}|\d{1,7}", value)
+        if _NO_VALUE.match(value) or (is_everyday and not even_words):
             continue
         if _sense(name) != "key" or _is_random(value) or not re.fullmatch(r"[a-z_./-]+", value):
             yield from (match.span() for match in re.finditer(re.escape(value), text))

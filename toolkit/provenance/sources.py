@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from ..core.usage import CODE, MAX_CODE_BYTES, MAX_SETTINGS_BYTES, SETTINGS
@@ -17,6 +18,7 @@ MAX_BYTES = 4 * 1024 * 1024  # of a snapshot, which takes half a second to check
 MAX_FILES = 2000
 OVER_LIMIT = "over the snapshot's limit"
 
+_UNTRACKED = "untracked, so stored only where it was used"
 _OWN_PACKAGES = ("recipes", "samerun", "toolkit")
 _OWN_DATA = (".html", ".js", ".txt", ".typed")
 # Stores and installed packages, whether git tracks them or not.
@@ -45,6 +47,10 @@ class Tree:
     refusal: str | None = None  # why a repository has no checkout
     used: dict[str, bytes] = field(default_factory=dict)
 
+    def ignores(self, file: Path) -> bool:
+        name = file.relative_to(self.folder)
+        return self.listed.keys().isdisjoint([str(name), *(f"{top}/" for top in name.parents)])
+
 
 def own_folder() -> Path:
     """Return the folder that holds samerun's packages: a clone, or site-packages."""
@@ -60,7 +66,8 @@ def own_tree() -> Tree:
     ignored = tuple(git.untracked_files(folder, ignored=True))
     listed = _read(folder, [name for name in names if not name.startswith(ignored)], is_own=True)
     listed |= {name: "ignored by git" for name in names if name not in listed}
-    return Tree(folder, listed, git.describe(folder))
+    checkout = git.describe(folder)
+    return Tree(folder, listed, checkout, None if checkout else git.refusal(folder))
 
 
 def restored_tree(folder: Path, original: Path, others: Iterable[Path]) -> Tree:
@@ -76,10 +83,11 @@ class Repositories:
 
     def __init__(self) -> None:
         self._trees: dict[Path, Tree] = {}
+        self._top_folder = cache(git.top_folder)
         self._lock = threading.Lock()
 
     def around(self, file: Path) -> Tree | None:
-        if not (top := git.top_folder(file.parent)):
+        if not (top := self._top_folder(file.parent)):
             return None
         with self._lock:
             if top not in self._trees:
@@ -94,7 +102,7 @@ def _repository(top: Path, first: Path) -> Tree:
     tracked = [n for n in git.tracked_files(top) if _NEVER_ENTERED.isdisjoint(n.split("/"))]
     tracked.sort(key=lambda name: not name.startswith(near))
     others = [n for n in git.untracked_files(top) if _NEVER_ENTERED.isdisjoint(n.split("/"))]
-    return Tree(top, _read(top, tracked) | dict.fromkeys(others, "untracked, and unused"), checkout)
+    return Tree(top, _read(top, tracked) | dict.fromkeys(others, _UNTRACKED), checkout)
 
 
 def user_trees(
@@ -108,10 +116,10 @@ def user_trees(
     `roots` are the folders from which modules were imported.
     """
     known = {tree.folder: tree for tree in restored.values()}
-    for file in used if repositories else ():
-        # A project that lies in an ignored folder of some repository is no part of that.
+    for file in used:
         tree = repositories.around(file) if repositories else None
-        if tree and (tree.refusal or file.relative_to(tree.folder).as_posix() in tree.listed):
+        # A project that lies in an ignored folder of some repository is no part of that.
+        if tree and (tree.refusal or not tree.ignores(file)):
             known[tree.folder] = tree
     loose = {*roots, *(file.parent for file in used)}
     members: dict[Path, dict[str, bytes]] = {tree.folder: {} for tree in restored.values()}

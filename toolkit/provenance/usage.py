@@ -9,9 +9,10 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from ..core.usage import LOG, OVERFLOW, OVERFLOW_SLOTS, parse_log, stamp_of
+from ..core.usage import BEGAN, LOG, OVERFLOW, OVERFLOW_SLOTS, parse_log, stamp_of
 from .secrets import is_secret_file
 
 MAX_HASHED_BYTES = 4 * 1024**3  # some seconds of one core
@@ -49,8 +50,6 @@ class Usage:
         self.digested: list[Path] = []  # those whose data the caller has hashed itself
         self.mirror: Path | None = None
         self.scratch_prefix: str | None = None  # of the host's own temporary folders
-        (folder / "began").touch()
-        self._began_ns = (folder / "began").stat().st_mtime_ns  # by the clock that files get
         self._files: dict[str, UsedFile] = {}
         self._made: set[str] = set()
         self._modules: dict[tuple[str, str], None] = {}
@@ -91,7 +90,7 @@ class Usage:
 
     def absorb(self, other: "Usage") -> None:
         """Add what a run under this one has used."""
-        files = other.finish(0)
+        files = other.finish()
         with self._lock:
             self._files = {str(file.path): file for file in files} | self._files
             self._modules |= other._modules
@@ -104,7 +103,7 @@ class Usage:
         return {Path(os.path.realpath(f.path)) for f in self._inputs() if f.gap != WRITTEN}
 
     def made_paths(self) -> set[Path]:
-        """Return the files that Python code of the run has created or emptied so far."""
+        """Return the files and folders that Python code of the run has created or emptied."""
         self._catch_up()
         with self._lock:
             return set(map(Path, self._made))
@@ -112,7 +111,9 @@ class Usage:
     def modules(self) -> list[tuple[str, Path]]:
         """Return each top-level module with its file or folder."""
         with self._lock:
-            return [(n, Path(path)) for n, path in self._modules if not self._is_ignored(path)]
+            found = [(n, Path(path)) for n, path in self._modules if not self._is_ignored(path)]
+            # Generated code is made anew by a rerun.
+            return [(n, p) for n, p in found if self._made.isdisjoint(map(str, (p, *p.parents)))]
 
     def unlisted(self) -> int:
         """Return about how many files were read after the log was full."""
@@ -126,7 +127,7 @@ class Usage:
 
     def is_watched(self) -> bool:
         """Say whether any process has recorded at all."""
-        return self._others_watched or (self.folder / LOG).exists()
+        return self._others_watched or (self.folder / BEGAN).exists()
 
     def original(self, path: Path) -> Path:
         return Path(self._original(str(path)))
@@ -161,7 +162,8 @@ class Usage:
             records, length = parse_log(log.read())
             self._offset += length
             for record in records:
-                self._take(*record)
+                with suppress(ValueError):  # cut short by a full disk
+                    self._take(*record)
             return any(kind in ("code", "settings") for kind, _, _ in records)
         return False
 
@@ -175,16 +177,23 @@ class Usage:
             if not (is_same or first.gap):
                 first.gap = CHANGED
         elif path not in self._made:
-            file = self._files[path] = UsedFile(Path(path), kind, stamp)
             _, modified_ns, changed_ns, _ = map(int, stamp.split("_"))
+            is_new = min(modified_ns, changed_ns) > self._began_ns
+            if is_new and not self._made.isdisjoint(map(str, Path(path).parents)):
+                return
+            file = self._files[path] = UsedFile(Path(path), kind, stamp)
             if kind != "data" and (content := self._copy(stamp)) is not None:
                 file.content, file.sha256 = content, hashlib.sha256(content).hexdigest()
-            elif min(modified_ns, changed_ns) > self._began_ns:  # as by torch.save, in C++
+            elif is_new:  # as by torch.save, in C++
                 file.gap = WRITTEN
             elif is_secret_file(file.path):  # a digest would let a short one be guessed
                 file.gap = SECRET
             else:
                 self._waiting.append(file)
+
+    @cached_property
+    def _began_ns(self) -> int:
+        return (self.folder / BEGAN).stat().st_mtime_ns  # by the clock that files get
 
     def _copy(self, stamp: str) -> bytes | None:
         with suppress(OSError):

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -124,6 +124,10 @@ class RunContext:
         if os.path.exists(path):
             self.located[name] = path
         return path
+
+    def hold(self, manager: AbstractContextManager[object]) -> None:
+        """Stay within it for as long as the command lasts."""
+        self._held.enter_context(manager)
 
     def scratch_folder(self) -> Path:
         """Return a new folder that lasts as long as the command."""

@@ -26,6 +26,7 @@ def changes(before: StoredRun, after: StoredRun) -> list[Difference]:
         *_changed("config", _numerics(ours), _numerics(theirs), shared_only=True),
         *_changed("data", _inputs(ours), _inputs(theirs)),
         *(change for change in of_files if change.kind == "data"),
+        *_changed("data", _data_set(before), _data_set(after), shared_only=True),
         *_packages(ours, theirs),
         *_changed("hardware", ours["hardware"], theirs["hardware"], shared_only=True),
     ]
@@ -84,6 +85,11 @@ def _numerics(provenance: Mapping[str, Any]) -> dict[str, Any]:
 
 def _inputs(provenance: Mapping[str, Any]) -> dict[str, Any]:
     return {name: f["sha256"] for name, f in provenance["files"].items() if f["kind"] == "input"}
+
+
+def _data_set(run: StoredRun) -> dict[str, Any]:
+    """A recipe whose host reads a data set, as through a file of labels, hashes that itself."""
+    return {"data_sha256": digest} if (digest := run.result.get("data_sha256")) else {}
 
 
 def _packages(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[Difference]:

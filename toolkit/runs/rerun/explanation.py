@@ -10,8 +10,8 @@ from .causes import changes
 from .values import Difference, RerunVerdict, value_differences, verdict_of
 
 _NEVER_RECORDED = (
-    "never recorded: what native code or another program reads, caches such as ~/.cache, the "
-    "network, and most environment variables"
+    "never recorded: what native code or another program reads, the listings of folders, caches "
+    "such as ~/.cache, the network, and most environment variables"
 )
 
 

@@ -53,10 +53,13 @@ def _files(run: StoredRun) -> list[_File]:
     def named(path: str) -> tuple[str, str]:
         return path, path.removeprefix(f"{provenance['folder'].rstrip('/')}/")
 
-    files = [_File(*named(path), sha256) for path, sha256 in provenance.get("opened", {}).items()]
+    opened = provenance.get("opened", {})
+    files = [_File(*named(path), sha256) for path, sha256 in opened.items()]
     for key, content in run.source.items():
         label, _, relative = key.partition("/")
         path = str(PurePosixPath(source["folders"].get(label, label), relative))
+        if path in opened:  # tracked by git, and read as data
+            continue
         places = (f"{OWN}:{key}",) * 2 if label == OWN else named(path)
         sha256 = hashlib.sha256(content).hexdigest()
         files.append(_File(*places, sha256, key, content, key in used, key in masked))

@@ -20,6 +20,8 @@ from ...provenance.user_files import digest
 from ...tracking.stored import StoredRun
 
 log = logging.getLogger(__name__)
+# No run is seen to open these. They are linked where they lie beside what it was seen to use.
+_READ_NATIVELY = (".arrow", ".gguf", ".h5", ".hdf5", ".model", ".onnx", ".parquet", ".safetensors")
 _PIN = re.compile(r"[a-z0-9][a-z0-9-]*==[0-9][A-Za-z0-9.+!_]*")
 
 
@@ -129,11 +131,18 @@ def _mirrored(mirror: Path, path: str) -> Path:
 def _link_data(run: StoredRun, files: Mapping[str, Path], mirror: Path, caller: Path) -> list[Path]:
     """Link each file that the run read and did not store, and return where those are now."""
     typed_in, linked = Path(run.provenance["folder"]), []
-    found = {run.provenance["files"][name]["path"]: [path] for name, path in files.items()}
-    for path in map(Path, run.provenance.get("opened", ())):
-        # The caller's own copy first, as for an input.
+
+    def places_of(path: Path) -> list[Path]:
+        """The caller's own copy comes first, as for an input."""
         own = [caller / path.relative_to(typed_in)] if path.is_relative_to(typed_in) else []
-        found[str(path)] = [*own, path]
+        return [*own, path]
+
+    found = {run.provenance["files"][name]["path"]: [path] for name, path in files.items()}
+    found |= {path: places_of(Path(path)) for path in run.provenance.get("opened", ())}
+    for folder in (Path("/", os.path.relpath(place, mirror)) for place, _, _ in os.walk(mirror)):
+        for place in places_of(folder) if folder.is_relative_to(typed_in) else ():
+            names = (file.name for file in place.glob("*") if file.suffix in _READ_NATIVELY)
+            found = {str(folder / name): [place / name] for name in names} | found
     for original, places in found.items():
         link = _mirrored(mirror, os.path.normpath(original))
         # Only files: through a link to a folder, the rerun would write into the user's tree.
