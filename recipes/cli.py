@@ -14,6 +14,7 @@ from recipes.flops import flops
 from recipes.pointcloud import pointcloud
 from recipes.profile_ops import profile_ops
 from recipes.reproduce import reproduce
+from recipes.run import run
 from recipes.speed import speed
 from recipes.tools.diff import diff
 from recipes.tools.doctor import doctor
@@ -28,7 +29,7 @@ from toolkit.core.errors import SamerunError, os_error_text
 from toolkit.core.interrupts import Interrupted, interruptible, stop_with_parent
 from toolkit.runs.context import launcher_pid
 
-_RECIPES = compare, flops, profile_ops, speed, train_crnn, eval_crnn, pointcloud, reproduce
+_RECIPES = compare, run, flops, profile_ops, speed, train_crnn, eval_crnn, pointcloud, reproduce
 _TOOLS = runs, ocr, diff, upload, image, doctor, ui
 
 

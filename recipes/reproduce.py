@@ -1,11 +1,12 @@
 """`samerun reproduce`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import click
 
-from recipes.options.common import Recipe, optional, output_options, setting
+from recipes.options.common import SEARCH_BUDGET, Recipe, optional, output_options, setting
 from recipes.options.types import DEVICE, THREADS
 from toolkit.core.errors import CheckFailed, InputError
 from toolkit.runs.context import RunContext
@@ -23,6 +24,7 @@ from toolkit.runs.context import RunContext
     "--device", click.Choice(["recorded", *DEVICE.choices]), "recorded", "Instead of the run's."
 )
 @optional("--threads N", THREADS, "recorded", "Instead of the number that the run had.")
+@setting(*SEARCH_BUDGET)
 @output_options
 def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     """Run a stored run again from its recorded source, and tell whether it came out the same.
@@ -32,6 +34,8 @@ def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     The verdict is identical, close or diverged. The last exits 1, and with --check so does close.
     """
     from toolkit.core.records import Record
+    from toolkit.features.script import report as script_report
+    from toolkit.features.script.reruns import ScriptReproduction, is_script
     from toolkit.runs.harness import Plan, execute
     from toolkit.runs.rerun import containers, staging
     from toolkit.runs.rerun import report as rerun_report
@@ -70,7 +74,7 @@ def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
     def failure(result: Explanation) -> CheckFailed | None:
         return CheckFailed("the rerun diverged.") if result.verdict == "diverged" else None
 
-    plan = Plan(
+    plan: Plan[Any] = Plan(
         default_name=title,
         config=config,
         job=Reproduction(config, context),
@@ -81,6 +85,14 @@ def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
         failure=failure,
         default_experiment=original.experiment,
     )
+    if is_script(original):
+        plan = replace(
+            plan,
+            job=ScriptReproduction(config, context, options["search_budget"]),
+            summary=partial(script_report.summary_lines, title),
+            report=partial(script_report.page, title),
+            complaint=script_report.complaint,
+        )
     execute(context, plan)
 
 

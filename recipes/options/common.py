@@ -43,6 +43,14 @@ def switch(flag: str, default: str, text: str) -> Callable[[F], F]:
     return setting(f"{flag} [yes|no]", click.BOOL, default, text, is_flag=False, flag_value="yes")
 
 
+SEARCH_BUDGET = (
+    "--search-budget SECONDS",
+    POSITIVE,
+    defaults.SEARCH_BUDGET_S,
+    "How long the extra runs of a script may take, in search of the cause.",
+)
+
+
 def group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     """Return one decorator that adds these options, in this order."""
     return lambda command: reduce(lambda so_far, add: add(so_far), reversed(options), command)

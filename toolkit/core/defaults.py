@@ -18,3 +18,4 @@ TIMEOUT_S = 600
 CASE_TIMEOUT_S = 20  # of one operator's case
 LEAST_SPEED = 0.9
 GENERATED_LINES = 8192  # in an epoch
+SEARCH_BUDGET_S = 1200  # some ten extra runs of a script that takes two minutes

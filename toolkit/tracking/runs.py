@@ -43,6 +43,14 @@ class Run:
         self._started_ms: int = run.info.start_time
         self._params: dict[str, str] = dict(run.data.params)
 
+    def experiment_name(self) -> str:
+        with self.store.reporting_failure():
+            return str(self._client.get_experiment(self.experiment_id).name)
+
+    def has_artifact(self, name: str) -> bool:
+        with self.store.reporting_failure():
+            return any(artifact.path == name for artifact in self._client.list_artifacts(self.id))
+
     def log_options(self, options: Mapping[str, str]) -> None:
         """Log options as `mlflow run` does, shell-quoted, so that both kinds of run line up.
 

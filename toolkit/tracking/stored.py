@@ -46,13 +46,24 @@ def read_run(store: Store, named: str) -> StoredRun:
             run_id,
             run.info.run_name,
             client.get_experiment(run.info.experiment_id).name,
-            _document(files[RESULT_FILE], "schema_version", SCHEMA_VERSION),
-            _document(files.get(PROVENANCE_FILE), "provenance_version", PROVENANCE_VERSION),
+            read_document(files[RESULT_FILE], "schema_version", SCHEMA_VERSION),
+            read_document(files.get(PROVENANCE_FILE), "provenance_version", PROVENANCE_VERSION),
             read_zip(files[SOURCE_FILE]) if SOURCE_FILE in files else {},
         )
 
 
-def _document(path: Path | None, version_key: str, newest: int) -> dict[str, Any]:
+def fetch_folder(store: Store, run_id: str, name: str, scratch_folder: Path) -> Path:
+    """Return where a folder of the run's artifacts can be read. It may not exist."""
+    client = store.connect()
+    with store.reporting_failure():
+        if root := local_folder(client.get_run(run_id).info.artifact_uri):
+            return root / name
+        if client.list_artifacts(run_id, name):
+            client.download_artifacts(run_id, name, str(scratch_folder))
+    return scratch_folder / name
+
+
+def read_document(path: Path | None, version_key: str, newest: int) -> dict[str, Any]:
     if path is None:
         return {}
     try:
