@@ -65,6 +65,7 @@ benchmark: setup
 	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/location.py
 	$(BIN)/python benchmarks/provenance.py
+	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/crnn.py
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/pointcloud.py

@@ -35,6 +35,14 @@ def build():
     layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 5)
     return nn.Sequential(*layers)
 """
+_TRAINING = """import torch
+from net import build
+
+torch.manual_seed(0)
+model = build()
+model(torch.randn(2, 3, 8, 8)).sum().backward()
+torch.optim.SGD(model.parameters(), 0.1).step()
+"""
 
 
 def blocks(page, language):
@@ -69,6 +77,7 @@ def write_files(folder):
     shutil.copytree(ROOT / "configs", folder / "configs")
     for name in ("net.py", "port.py"):
         (folder / name).write_text(_MODEL)
+    (folder / "train.py").write_text(_TRAINING)
     shapes = {"0.weight": (4, 3, 3, 3), "0.bias": (4,), "4.weight": (5, 16), "4.bias": (5,)}
     torch.save({name: torch.randn(shape) / 4 for name, shape in shapes.items()}, folder / "net.pt")
     np.savez(folder / "batch.npz", np.random.default_rng(0).normal(size=(4, 3, 8, 8)))

@@ -34,6 +34,10 @@ IN_CODE = [
     'parser.add_argument("--api-key", type=str, default="@@")',
     'run(["hf", "--token", "@@"])',
     'os.system("export WANDB_API_KEY=@@ && wandb login @@")',
+    'API_KEYS = ["@@", "@@"]',
+    'API_KEY_OPENAI = f"@@"',
+    'user, password = "me", "@@"',
+    "a = 1  # my wandb key: @@",
     'DB = "Server=a;Password=@@;Uid=me"',
 ]
 IN_SETTINGS = [
@@ -43,6 +47,9 @@ IN_SETTINGS = [
     'KEY_2="${OPENAI_API_KEY:-@@}"',
     "huggingface-cli login \\\n  --token @@",
     "curl -u me:@@ https://example.org",
+    'curl -H "X-API-Key: @@" https://example.org',
+    "aws configure set aws_secret_access_key @@",
+    "secrets:\n  wandb: @@",
     "docker login -u me -p @@",
     "db_password: @@  # do not commit",
     "wandb:\r\n  key: @@\r\n  token: @@\r\n",
@@ -58,6 +65,7 @@ COMMANDS = [
     "python a.py --token @@ --epochs 1",
     "python a.py --api-key=@@ --hf_token @@ -password @@",
     "python a.py wandb.key=@@ +db.password=@@",
+    "python a.py --auth me:@@ --opts wandb.api_key @@",
     "env HF_TOKEN=@@ python a.py",
     "python a.py --data s3://me:@@@bucket/x",
     'python a.py --config \'{"api_key": "@@"}\'',
@@ -74,6 +82,8 @@ y = a @ b  # https://example.org
 url = f"https://{user}:{password}@{host}/a"; fields = ["password", "username"]
 parser.add_argument("--token", help="for the hub"); parser.add_argument("--name", default="run")
 if kind == "password": "a docstring"
+load(token=token, revision="5c38ec7c405ec4b44b94"); tokens_sha256 = "5c38ec7c405ec4b44b94"
+embed_tokens = M2M100ScaledWordEmbedding(); f(key="SeamlessM4Tv2ScaledWordEmbedding")
 compass = "north-east"; monkey = "banana12x3y4"; forward_pass = "training"
 """
 ORDINARY_SETTINGS = """

@@ -69,7 +69,11 @@ _TOOLS = (
 def is_users(path: str) -> bool:
     """Say whether an absolute path is the user's own, and not installed or cached."""
     parts = path.split("/")
-    if not _PACKAGES.isdisjoint(parts) or (path + "/").startswith(_INSTALLED):
+    # People copy data sets into shared memory. What lies at its top is a library's.
+    is_in_memory = path.startswith("/dev/shm/") and len(parts) > 4
+    if not _PACKAGES.isdisjoint(parts) or (
+        (path + "/").startswith(_INSTALLED) and not is_in_memory
+    ):
         return False
     if "/lib/python3." in path or ".egg-info/" in path or ".dist-info/" in path:
         return False

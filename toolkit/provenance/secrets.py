@@ -30,6 +30,7 @@ _PRIVATE_KEY = re.compile(rb"-{5}BEGIN [A-Z ]{0,20}PRIVATE KEY")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PASSWORD = re.compile(r".*(passw(or)?ds?|passphrase|secrets?|credentials?)$")
 _TRAILING = {"base", "dev", "id", "prod", "str", "test", "value"}  # as in SECRET_KEY_BASE
+_ALONE = ("auth", "pass", "pwd")  # in lower case: PWD is the working folder
 _OF_A_SERVICE = re.compile(
     r"access|account|admin|anthropic|api|app|auth|aws|azure|bearer|bot|client|comet|databricks|db"
     r"|deploy|encryption|gh|github|gitlab|hf|hub|huggingface|kaggle|license|master|mlflow|mysql"
@@ -38,7 +39,7 @@ _OF_A_SERVICE = re.compile(
 )
 _OF_A_TEXT = re.compile(
     r"audio|begin|blank|bo[a-z]|cache|class|cls|delimiter|end|eo[a-z]|first|image|lang|last|mask"
-    r"|next|oov|pad|padding|placeholder|sep|separator|sos|special|start|stop|unk|unknown|video"
+    r"|next|oov|pad|padding|per|placeholder|sep|separator|sos|special|start|stop|unk|unknown|video"
 )
 
 # In each pattern, the group is the secret. It is tried only on text that has one of the words
@@ -54,11 +55,13 @@ _KNOWN_FORMS = {
         r"(?<![\w-])(sk-(?=[\w-]*[A-Z\d])[\w-]{20,}|[sr]k_(?:live|test)_\w{16,})": "sk- k_live k_test",  # noqa: E501
         r"\b(AIza[\w-]{35}|ya29\.[\w-]{20,}|dapi[0-9a-f]{32})": "aiza ya29. dapi",
         r"\b((?:wandb_v1|npm|gsk|r8)_(?=\w*\d)[A-Za-z0-9]{20,}\w*)": "wandb_v1_ npm_ gsk_ r8_",
-        r"\b(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)": ".eyj",
+        r"\b(eyJ[\w-]{8,1000}\.eyJ[\w-]{8,}\.[\w-]*)": ".eyj",
         r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{12,})": "hooks",
         r"\bbot(\d{6,}:[\w-]{30,})": "/bot",
         r"\bBearer ((?=[\w.~+/-]*\d)[\w.~+/=-]{8,})": "bearer",
         r"(?i)authorization\W{1,6}(?:basic|bearer|token) ([\w.~+/=-]{8,})": "authorization",
+        r"\bmysql\w* [^\n]{0,200}?(?<= )-p([^\s'\"$]{4,})": "mysql",
+        r"\becho ['\"]?([^\s'\"$]{4,})['\"]? *\| *[\w -]{1,40} login\b": "login",
         r"\bwandb login(?: +--\w+)* +['\"]?(\w[\w-]{7,})": "wandb",
         r"\b(?:curl|wget)\b[^\n]{0,200}? (?:-u|--user)[ =]['\"]?[^\s:]+:([^\s'\"$]+)": "curl wget",
         r"\b(?:docker login|sshpass)\b[^\n]{0,200}? ?-p ?['\"]?([^\s'\"$]{4,})(?<!-stdin)(?=[\s'\"]|$)(?<!assword)": "login sshpass",  # noqa: E501
@@ -67,14 +70,15 @@ _KNOWN_FORMS = {
     }.items()
 }
 
+# Lengths are bounded, so that no text takes quadratic time.
 # The end of a name that may be a secret's. It is looked for in lower-case text.
 _NAME_END = re.compile(
     r"(?:pass(?:wo?r?ds?|phrase)?|pwd|secrets?|token|key|credentials?|auth|pat)"
     rf"(?:[_-]?(?:\d+|{'|'.join(sorted(_TRAILING))}))?(?![\w.-])"
 )
 _QUOTED = r"""[rRbBuU]?(?P<quote>\"\"\"|'''|\\?["'])(?P<value>(?:\\.|[^\\\n]){1,4000}?)(?P=quote)"""
-_BARE = r"""(?P<value>[^\s"'`;&|,)\]}\\][^\s"'`;&\\]*)"""
-_LINE = r"""(?P<value>[^\s"'#|>&*!\[{][^\n\r]*?)(?=[ \t]+#|[ \t]*\r?$)"""
+_BARE = r"""(?P<value>[^\s"'`;&|,)\]}\\][^\s"'`;&\\]{0,1000})"""
+_LINE = r"""(?P<value>[^\s"'#|>&*!\[{][^\n\r]{0,1000}?)(?=[ \t]+#|[ \t]*\r?$)"""
 # What follows the name, by the way in which it is given its value.
 _ASSIGNED = re.compile(
     rf"""(?:\\?["']\]?)?[ \t]*(?::[ \t]*[\w.\[\] |]{{1,40}}?[ \t]*=|[:=]|:=|=>)[ \t]*"""
@@ -90,8 +94,18 @@ _SETTING = [
     re.compile(rf"(?m)(?::[ \t]+|[ \t]+=[ \t]*|=[ \t]+|:[ \t]*[|>][+-]?[ \t]*\r?\n\s*){_LINE}"),
     re.compile(r"""["']?\r?\n[ \t]*value:[ \t]*["']?(?P<value>[^\s"']+)"""),
 ]
-_INLINE = re.compile(r"""(?::[ \t]+|:?-|,(?=[^\s{}]+\}))(?P<value>[^\s"'`;,{}\[\]]+)""")
+_INLINE = re.compile(r"""(?::[ \t]+|:?-|,(?=[^\s{}]{1,1000}\}))(?P<value>[^\s"'`;,{}\[\]]+)""")
 _ELEMENT = re.compile(r">(?P<value>[^\s<]+)</")
+
+_COMMENT = re.compile(r"(?m) ?[:=] +(?P<value>[^\s\d]{0,100}\d\S{0,1000})[ \t\r]*$")
+# However it is written, a random text just after such a word is taken for a secret.
+_NEARBY = re.compile(
+    r"(?:passw(?:or)?ds?|secrets?|credentials?|tok(?:ens?)?|(?:api|access|wandb)[ _-]?keys?)"
+    r"(?![a-z])(?!\w{0,20}(?:dir|file|hash|id|md5|name|path|revision|sha|url))\w{0,20}"
+    r"""["']?(?:: [\w.\[\]]{1,30} =|[ \t]*[:=]| )\s{0,12}"""
+    r"""(?:[!&]+\w+ |\w+: |\w+\(default=|["']\w+["'], |\[)?(?:f?["'])?"""
+    r"""(?P<values>[\w+/=-]{10,200}(?:["']?, ?["']?[\w+/=-]{10,200}(?=["',\]]))*)"""
+)
 
 _NO_VALUE = re.compile(
     rf"(?i)(true|false|none|null|yes|no|off|auto|str|bool|int|required|optional|\?+|{MASK})$"
@@ -100,6 +114,8 @@ _NO_VALUE = re.compile(
 )
 _VARIABLE_NAME = re.compile(r"[A-Z]+(_[A-Z]+)+$")
 _PLAIN = re.compile(r"[\w+/=.:~-]{8,}$", re.ASCII)
+_VALUE = re.compile(r"[\w+/=-]+")
+_CAPITALISED = re.compile(r"[A-Z][a-z]{3,}")
 _RUN = re.compile(r"[A-Za-z0-9]{10,}")
 _SWITCH = re.compile(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)")
 
@@ -132,7 +148,7 @@ def masked_command(words: Sequence[str]) -> list[str]:
     safe: list[str] = []
     for before, word in zip(["", *words], words, strict=False):
         name, equals, value = word.partition("=")
-        takes_value = re.fullmatch(r"--?(?!-|use[_-]|no[_-])[\w.-]+", before)
+        takes_value = re.fullmatch(r"--?(?!-|use[_-]|no[_-])[\w.-]+|\w+(\.\w+)+", before)
         if takes_value and not word.startswith("--") and _is_secret(before, word):
             safe.append(MASK)
         elif equals and re.fullmatch(r"\+{0,2}[\w.-]+", name) and _is_secret(name, value):
@@ -182,7 +198,7 @@ def _sense(name: str) -> Literal["secret", "token", "key"] | None:
         return "secret"
     if trailing == "id" or _OF_A_TEXT.fullmatch(kind):
         return None
-    if last == "token" or (last in ("pwd", "auth") and kind) or name in ("pwd", "pass", "auth"):
+    if last == "token" or (last in ("pwd", "auth") and kind) or name.strip("-") in _ALONE:
         return "token"
     return "key" if last == "key" else None
 
@@ -191,7 +207,7 @@ def _is_secret(name: str, value: str) -> bool:
     sense = _sense(name)
     if sense is None or _NO_VALUE.match(value):
         return False
-    if value == name or (_VARIABLE_NAME.match(value) and _sense(value)):
+    if value.upper() == name.upper() or (_VARIABLE_NAME.match(value) and _sense(value)):
         return False  # it says where the secret is
     if sense == "secret":
         return len(value) >= 3
@@ -204,12 +220,22 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _is_random(value: str) -> bool:
-    """A name such as `conv1x1` changes between letters and digits less often than a key does."""
-    return any(len(_SWITCH.findall(run)) >= 4 or len(run) >= 32 for run in _RUN.findall(value))
+    """A name such as `conv1x1` changes between letters and digits less often than a key does.
+
+    One such as `M2M100ScaledEmbedding` is mostly words.
+    """
+    runs = (run for run in _RUN.findall(value) if len(_CAPITALISED.sub("", run)) > len(run) / 2)
+    return any(len(_SWITCH.findall(run)) >= 4 or len(run) >= 32 for run in runs)
 
 
 def _of_named_values(text: str, is_code: bool) -> Iterator[Span]:
     lower = text.encode("ascii", "replace").decode().lower()  # of the same length
+    for match in _NEARBY.finditer(lower):
+        start, end = match.span("values")
+        line = text[max(0, start - 200) : start].rpartition("\n")[2]
+        is_text = not is_code or line.endswith(("'", '"')) or "#" in line
+        values = _VALUE.finditer(text, start, end) if is_text else ()
+        yield from (value.span() for value in values if _is_random(value[0]))
     for hint in _NAME_END.finditer(lower):
         start, end = hint.span()
         if text[end : end + 1] in ("", "(", ")", "[", "]"):
@@ -255,7 +281,7 @@ def _ways_to_give(name: str, before: str, is_code: bool) -> list[re.Pattern[str]
         return [*ways, *_SETTING]
     if not is_code and re.search(r"[{,:] *$", line):  # {a: 1, password: x}, ${PASSWORD:-x}
         return [*ways, _INLINE]
-    return [*ways, _SETTING[0]] if re.search(r"#[\w ]*$", line) and not is_code else ways
+    return [*ways, _COMMENT] if re.search(r"#[\w ]*$", line) else ways
 
 
 def _is_shell(name: str, before: str) -> bool:

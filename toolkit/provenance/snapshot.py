@@ -53,14 +53,14 @@ def take_snapshot(trees: Mapping[str, Tree]) -> Snapshot:
         elif size + len(content) >= MAX_BYTES or len(snapshot.files) >= MAX_FILES:
             snapshot.omitted[key] = OVER_LIMIT
         else:
-            safe = content if label == OWN else _masked(name, content)
+            safe = content if label == OWN else masked_file(name, content)
             snapshot.files[key], size = safe, size + len(safe)
             if safe != content:
                 snapshot.masked.append(key)
     return snapshot
 
 
-def _masked(name: str, content: bytes) -> bytes:
+def masked_file(name: str, content: bytes) -> bytes:
     is_code = name.endswith(CODE) and not name.endswith(".sh")
     # With escapes for what is not UTF-8, any encoding survives.
     text = content.decode(errors="surrogateescape")

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ...provenance import machine
 from ...provenance.secrets import is_secret_name, masked
-from ...provenance.snapshot import _masked as masked_file
-from ...provenance.snapshot import inside
+from ...provenance.snapshot import inside, masked_file
 from ...runs.context import PID_VARIABLE
 from ...tracking import OWN_VARIABLES
 from ...tracking.stored import StoredRun
