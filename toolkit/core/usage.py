@@ -17,6 +17,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
+from _thread import get_ident
 from binascii import crc32
 
 BEGAN, LOG, OVERFLOW = "began", "log", "overflow"
@@ -126,6 +127,16 @@ class recording:
         _recorders.remove(self._recorder)
 
 
+class unrecorded:
+    """A context in which this thread opens files for samerun, and not for the user."""
+
+    def __enter__(self) -> None:
+        _paused.add(get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        _paused.discard(get_ident())
+
+
 class _Recorder:
     """It holds no lock and no open file, so neither a fork nor `closerange` can harm it."""
 
@@ -225,6 +236,7 @@ class _Recorder:
 
 
 _recorders: list[_Recorder] = []
+_paused: set[int] = set()
 _is_hooked = False
 
 
@@ -239,7 +251,7 @@ def _start(folder: str) -> _Recorder:
 
 
 def _hook(event: str, arguments: tuple[object, ...]) -> None:
-    if event in _EVENTS:
+    if event in _EVENTS and get_ident() not in _paused:
         for recorder in _recorders:
             try:  # noqa: SIM105 - contextlib is slow to import
                 _dispatch(recorder, event, arguments)

@@ -230,8 +230,8 @@ def _is_random(value: str) -> bool:
 
 def _of_named_values(text: str, is_code: bool) -> Iterator[Span]:
     lower = text.encode("ascii", "replace").decode().lower()  # of the same length
-    for match in _NEARBY.finditer(lower):
-        start, end = match.span("values")
+    for nearby in _NEARBY.finditer(lower):
+        start, end = nearby.span("values")
         line = text[max(0, start - 200) : start].rpartition("\n")[2]
         is_text = not is_code or line.endswith(("'", '"')) or "#" in line
         values = _VALUE.finditer(text, start, end) if is_text else ()

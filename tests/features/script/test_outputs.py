@@ -53,12 +53,14 @@ def test_extra_runs_leave_the_first_runs_outputs(project, tmp_path, way, varies)
     (project / "train.py").write_text(_SCRIPT.format(out=place, value=value))
     result = twice(project, "train.py", f"--out={out}")
     assert result["verdict"] == ("diverged" if varies else "identical"), result
+    (run,) = Stored(project).parents()
     assert not varies or causes(result) == [("python_random", True)]
     found = contents(out)
+    assert "old/model" not in Stored(project).artifact(run, "provenance.json").read_text()
     assert found.keys() == {"count.txt", "log.txt", "new", "new/model", "new/copy"}
     assert (found["count.txt"], found["log.txt"]) == ("5", "before\nonce\n")
     assert found["new/model"] == found["new/copy"]
-    facts = Stored(project).artifact(Stored(project).parents()[0], "recording/recording.json")
+    facts = Stored(project).artifact(run, "recording/recording.json")
     assert hashlib.sha256(found["new/model"].encode()).hexdigest() in facts.read_text()
 
 

@@ -23,7 +23,7 @@ from .recording import Facts, Recording
 from .result import ExtraRun
 from .start import THREAD_VARIABLES, Start, users_environment
 from .watch import Watch
-from .watcher.orders import Orders
+from .watcher.orders import ASIDE_PREFIX, Orders
 
 log = logging.getLogger(__name__)
 
@@ -69,17 +69,16 @@ class Lab:
         self.made: list[ExtraRun] = []
         self.notes: list[str] = []
         self._spares = shelter.Spares(self._folder / "spares")
-        self._starts: list[Start] = []
+        self._traces: dict[str, Path | None] = {}
         self._is_set_aside = False
 
     def protect(self, start: Start) -> None:
         """Name a run whose outputs the extra runs must neither find nor harm."""
-        self._starts.append(start)
+        self._traces |= shelter.traces_of(start)
         self._spares.take(start)
 
     def close(self) -> None:
         with shielded():
-            shelter.bring_back(self._folder)
             target = self._caller / shelter.SPARES_FOLDER / time.strftime("%Y%m%d-%H%M%S")
             if changed := self._spares.hand_over(target):
                 self.notes.append(
@@ -96,17 +95,22 @@ class Lab:
     ) -> Trial:
         """Run it until it ends, or until `is_enough` says so of its steps so far."""
         log.info("Extra run %d: %s", len(self.made) + 1, purpose)
-        outputs = [path for known in self._starts for path in shelter.made_by(known)]
-        watched = [] if self._is_set_aside else outputs
-        trial = self._attempt(start, purpose, replace(orders, outputs=watched), is_enough)
-        # One that does nothing may have found its work done, by a test that raises no event.
-        is_idle = not (trial.recording.processes or trial.recording.facts.outputs)
-        if watched and (is_idle or any(trial.watch.notes("met"))):
+        traces = self._traces
+        if not self._is_set_aside:
+            trial = self._attempt(start, purpose, replace(orders, outputs=list(traces)), is_enough)
+            # One that does nothing may have found its work done, by a test that raises no event.
+            is_idle = not (trial.recording.processes or trial.recording.facts.outputs)
+            if not (traces and (is_idle or any(trial.watch.notes("met")))):
+                return trial
             self.made.pop()
             self._is_set_aside = True
-            shelter.set_aside(outputs, self._folder)
+            log.info("During each extra run, %s* holds %s", ASIDE_PREFIX, some(list(traces)))
+        try:
+            shelter.set_aside(traces, self._folder)
             return self._attempt(start, purpose, orders, is_enough)
-        return trial
+        finally:
+            with shielded():
+                shelter.bring_back(self._folder)
 
     def _attempt(
         self, start: Start, purpose: str, orders: Orders, is_enough: Callable[[Recording], bool]
@@ -131,7 +135,7 @@ class Lab:
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         folder = mirror.of(Path(start.folder))
-        survey = Survey([self.mirror], [own_store, folder / "mlruns"])
+        survey = Survey([self.mirror], [own_store, folder / "mlruns", self._caller / "mlruns"])
         facts = Facts(list(start.command), start.program, start.folder, dict(start.variables))
         output = self._logs / f"{RUN_PREFIX}{len(self.made) + 1}.log"
         output.parent.mkdir(parents=True, exist_ok=True)

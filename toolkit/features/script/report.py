@@ -26,7 +26,7 @@ def summary_lines(title: str, result: ScriptResult | ScriptExplanation) -> list[
     script = [("Script", _script_text(result))] if isinstance(result, ScriptResult) else []
     rows = [("Verdict", f"{result.verdict or 'none'}: {result.reason}")] if result.reason else []
     for cause in _causes(result):
-        rows += [("Cause", f"{_named(cause)}. {cause.evidence}".strip())]
+        rows += [("Cause", ". ".join(filter(None, [_named(cause), cause.evidence])))]
         rows += [("Where", _place(cause))] if cause.step is not None else []
         rows += [("", line) for line in cause.lines]
         rows += [("Mend", cause.remedy)] if cause.remedy else []

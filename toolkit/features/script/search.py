@@ -275,7 +275,8 @@ class Search:
         )
         if origin:
             # What differs only in a gradient may still have begun in the forward pass.
-            phase = parting.phase if parting.phase == "start" else origin.phase or parting.phase
+            is_forward = origin.phase == "forward" and parting.phase != "start"
+            phase = "forward" if is_forward else parting.phase
             where = {"operator": origin.operator, "module": origin.module, "source": origin.source}
             cause = replace(cause, phase=phase, **where)  # type: ignore[arg-type]
         quoted = dict.fromkeys(filter(None, [*places[:_MAX_LINES], cause.source]))

@@ -1,21 +1,17 @@
 """Protects the user's files from an extra run that reaches past its mirror by an absolute path."""
 
 import json
-import logging
 import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import some
 from ...core.files import write_atomically
 from .start import Start
 from .watch import Watch
-from .watcher.files import kept_name
+from .watcher.files import copy_entry, kept_name
 from .watcher.orders import ASIDE_PREFIX
-
-log = logging.getLogger(__name__)
 
 MAX_SPARE_BYTES = 2 << 30
 SPARES_FOLDER = "samerun-kept"
@@ -59,36 +55,46 @@ def _put_back(kept: Path, path: Path) -> None:
         shutil.move(kept, path)
 
 
-def made_by(start: Start) -> list[str]:
-    """Return the outputs that a script would meet again, though it did not find them at first."""
-    return [start.path(name) for name, o in start.outputs.items() if o.seen and not o.existed]
+def traces_of(start: Start) -> dict[str, Path | None]:
+    """Return what a script would not find as it first did, each with its earlier copy if any."""
+    found: dict[str, Path | None] = {}
+    for name, output in start.outputs.items():
+        path = start.path(name)
+        kept = start.kept and start.kept / kept_name(path)
+        if output.seen and not output.existed and os.path.lexists(path):
+            found[path] = None
+        elif output.seen and kept and os.path.lexists(kept):
+            found[path] = kept
+    return found
 
 
-def set_aside(paths: list[str], folder: Path) -> None:
+def set_aside(traces: dict[str, Path | None], folder: Path) -> None:
     """Hide them beside where they lie, until `bring_back`. Other files in a folder stay."""
-    known = set(map(Path, paths))
-    movable = {
-        path
-        for path in known
-        if os.path.lexists(path) and (not path.is_dir() or known.issuperset(path.rglob("*")))
-    }
+    known = set(map(Path, traces))
+    movable = {path for path in known if not path.is_dir() or known.issuperset(path.rglob("*"))}
     moves = {
         str(path): str(path.with_name(f"{ASIDE_PREFIX}{os.getpid()}") / path.name)
+        if os.path.lexists(path)
+        else None
         for path in sorted(movable)
         if movable.isdisjoint(path.parents)
     }
     write_atomically(folder / _ASIDE_FILE, json.dumps(moves).encode())
-    if moves:
-        log.info("Until the extra runs end, %s* holds %s", ASIDE_PREFIX, some(list(moves)))
     for path, hidden in moves.items():
-        Path(hidden).parent.mkdir(exist_ok=True)
-        Path(path).rename(hidden)
+        if hidden:
+            Path(hidden).parent.mkdir(exist_ok=True)
+            Path(path).rename(hidden)
+        if kept := traces[path]:
+            copy_entry(kept, Path(path))
 
 
 def bring_back(folder: Path) -> None:
     if not (folder / _ASIDE_FILE).exists():
         return
     for path, hidden in json.loads((folder / _ASIDE_FILE).read_bytes()).items():
+        if not hidden:  # the first run had deleted it
+            _remove(Path(path))
+            continue
         if os.path.lexists(hidden):
             _remove(Path(path))
             Path(hidden).rename(path)

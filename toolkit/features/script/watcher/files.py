@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ....core.usage import is_users
+from ....core.usage import is_users, unrecorded
 from .hooks import FOLDER, after_import, guarded, note, observe, users_line
 from .orders import KEPT, Orders
 
@@ -71,7 +71,7 @@ class FileWatcher:
         path = str(given.resolve() if follow else given.parent.resolve() / given.name)
         if f"{path}/".startswith(self._private) or not is_users(path):
             return None
-        if path in self._outputs and os.path.lexists(path):
+        if path in self._outputs:
             note("met", path=path)
             os._exit(1)
         return path
@@ -114,12 +114,17 @@ def _keep(path: Path) -> None:
     if os.path.lexists(target) or not (path.is_file() or path.is_dir() or path.is_symlink()):
         return
     partial = target.with_suffix(f".{os.getpid()}")
-    if path.is_dir() and not path.is_symlink():
-        shutil.copytree(path, partial, symlinks=True)
-    else:
-        shutil.copy2(path, partial, follow_symlinks=False)
+    with unrecorded():
+        copy_entry(path, partial)
     if not os.path.lexists(target):
         partial.rename(target)
+
+
+def copy_entry(source: Path, target: Path) -> None:
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _announce(name: Any, writing: bool) -> None:
