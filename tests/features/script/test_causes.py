@@ -109,6 +109,16 @@ def test_a_script_without_steps_is_judged_by_its_files(project, names):
     assert sorted(causes(result)) == sorted((name, name != "unknown") for name in names)
 
 
+@pytest.mark.parametrize("names", ["'cat', 'dog'", "'no', 'yes'", "'ham', 'spam'"])
+def test_a_set_of_two_does_not_pass_by_chance(project, names):
+    """A listing is a suspect too, and would seem to be the cure in every other pair of runs."""
+    text = "import os; os.listdir('..')\nprint(list({order}), file=open('out.txt', 'w'))"
+    (project / "train.py").write_text(text.format(order=f"set([{names}])"))
+    assert causes(twice(project)) == [("hash_seed", True)]
+    (project / "train.py").write_text(text.format(order=f"sorted(list(set([{names}])))"))
+    assert twice(project)["verdict"] == "identical"
+
+
 @thorough
 def test_what_no_pin_reaches_is_unknown_and_still_placed(project):
     slots = {

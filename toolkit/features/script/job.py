@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...core.errors import WorkKilled
@@ -28,10 +29,13 @@ from .record import ending, script_record, script_result
 from .recording import FOLDER, Facts, Recording
 from .result import Judgement, ScriptResult
 from .start import Start, recorded_variables, start_of, users_environment
+from .suspects import has_fixed_hash_seed, lines_with_sets, with_hash_seed
+from .trials import has_reached
 from .watch import Watch
 from .watcher.orders import Orders
 
 _AFTER_PARTING_S = 10  # the second run goes on for this long, to show how far the runs drift
+_HASH_SEEDS, _HASH_STEPS = 5, 3
 
 
 class Recorder(Job[ScriptResult]):
@@ -141,6 +145,9 @@ class ScriptRun(Recorder):
         lab.protect(start)
         second = _second_run(lab, start, first, config.every)
         found, parting = judge(first, second.recording)
+        if found.verdict == "identical" and (other := _under_other_hashes(lab, start, first)):
+            second = other
+            found, parting = judge(first, second.recording)
         why = unusable(first, second)
         self._judged(Judgement(reason=why, notes=found.notes) if why else found)
         if parting:
@@ -169,6 +176,22 @@ def _second_run(lab: Lab, start: Start, first: Recording, every: int) -> Trial:
         return bool(parted) and time.monotonic() > parted[0] + _AFTER_PARTING_S
 
     return lab.run(start, "the second run", Orders(every=every), is_enough)
+
+
+def _under_other_hashes(lab: Lab, start: Start, first: Recording) -> Trial | None:
+    """Return a short run that differs. A set of two names has the same order in every other run."""
+    if has_fixed_hash_seed(start, start) or not lines_with_sets(start):
+        return None
+    if not first.processes and first.facts.seconds > _AFTER_PARTING_S:
+        return None
+    horizon = (0, _HASH_STEPS) if first.processes else None
+    is_enough = partial(has_reached, horizon, first)
+    orders = Orders(algorithm=next((p.algorithm for p in first.processes.values()), None))
+    for seed in range(1, _HASH_SEEDS + 1):
+        trial = lab.run(with_hash_seed(start, seed), "another hash seed", orders, is_enough)
+        if parting_of(first, trial.recording, horizon) and not unusable(first, trial):
+            return trial
+    return None
 
 
 def unusable(first: Recording, second: Trial) -> str | None:

@@ -30,6 +30,8 @@ class Origin:
 
 def find_origin(other_trace: Path, trace: Path) -> Origin | None:
     known, calls = set(), set()
+    lines = enumerate(json_lines(trace))
+    forward = next((index for index, entry in lines if entry.get("phase") == "forward"), 0)
     for entry in json_lines(other_trace):
         known |= {digest for digest, _ in (*entry["reads"], *entry["writes"])}
         calls.add(_call(entry))
@@ -37,6 +39,8 @@ def find_origin(other_trace: Path, trace: Path) -> Origin | None:
     by_digest: dict[str, Origin] = {}
     latest = None
     for index, entry in enumerate(json_lines(trace)):
+        if index < forward and not (entry["phase"] or entry["module"]):
+            entry["phase"] = "data"  # such as labels that no loader gives
         foreign = [(digest, storage) for digest, storage in entry["reads"] if digest not in known]
         # Labels in another order are all known one by one, but not as the arguments of one call.
         is_shared = _call(entry) in calls

@@ -20,8 +20,10 @@ from .result import Cause
 from .start import Start
 from .trials import Split, Trials
 
-_TRIES = 3  # a race, or the order of a small set, can come out alike by chance
+_TRIES = 3  # a race can come out alike by chance
+_TRIES_WITH_SETS = 7  # and a set of two has the same order under every other hash seed
 _MAX_LINES = 3
+_OUTSIDE_A_PASS = ("start", "update")
 
 
 class Search:
@@ -42,6 +44,9 @@ class Search:
         self._all = frozenset({*VALUES, *WAYS} - unfit)
         self._pins: frozenset[str] = frozenset()
         self._cleared: set[str] = set()  # released once, to no effect
+        # A pair's hash seeds are this and the next. They stay once it has parted, so that it
+        # cannot agree by chance under a pin that has nothing to do with it.
+        self._hash_seed = 1
         self._found: list[tuple[tuple[float, ...], Cause]] = []
         self._base: Trial
         self.notes: list[str] = []
@@ -137,12 +142,11 @@ class Search:
         ]
         if any(self._release(pin) for pin in likely if pin not in self._cleared):
             return True
-        controls = (self._pair(self._pins, "to see them part again") for _ in range(_TRIES))
-        control = next(filter(None, controls), None)
+        control = self._control()
         if control and self._pin_a_way(control):
             return True
-        rest = [pin for pin in VALUES if pin not in self._cleared]
-        if control and any(map(self._release, [*rest, *["hash_seed"] * _TRIES])):
+        rest = [pin for pin in VALUES if pin not in {*self._cleared, "hash_seed"}]
+        if control and any(map(self._release, ["hash_seed", *rest])):
             return True
         if control:
             return self._pin_the_ways(control)
@@ -151,13 +155,22 @@ class Search:
             self.notes.append("the extra runs agree with each other, so they show no cause")
         return False
 
+    def _control(self) -> Split | None:
+        has_sets = "hash_seed" in self._all - self._pins and suspects.lines_with_sets(self._second)
+        for _ in range(_TRIES_WITH_SETS if has_sets else _TRIES):
+            if split := self._pair(self._pins, "to see them part again"):
+                return split
+            self._hash_seed += 2
+        return None
+
     def _release(self, pin: str) -> bool:
         if pin in self._pins or pin not in self._all:
             return False
+        trials, starts = self._trials, self._seeded()
+        is_told = self._first.variables != self._second.variables
+        tries_both = pin == "hash_seed" and (is_told or pin in self._cleared)
         self._cleared.add(pin)
-        trials = self._trials
-        is_told = pin == "hash_seed" and self._first.variables != self._second.variables
-        for start in [self._second, *([self._first] if is_told else [])]:
+        for start in starts if tries_both else starts[1:]:
             trial = trials.run(start, self._all - {pin}, f"all pinned but {pin}")
             if split := trials.split(self._base, trial):
                 self._pin(pin, split)
@@ -243,13 +256,17 @@ class Search:
         self._found.append(((-1,) if is_first else (float("inf"),), cause))
 
     def _pair(self, pins: Iterable[str], purpose: str, is_far: bool = False) -> Split | None:
-        starts = self._first, self._second
-        first, second = (self._trials.run(start, pins, purpose, is_far) for start in starts)
+        first, second = (self._trials.run(start, pins, purpose, is_far) for start in self._seeded())
         return self._trials.split(first, second, is_far)
+
+    def _seeded(self) -> list[Start]:
+        starts = enumerate((self._first, self._second), self._hash_seed)
+        return [suspects.with_hash_seed(start, seed) for seed, start in starts]
 
     def _pin(self, pin: str, split: Split, origin: Origin | None = None) -> None:
         used = (note["source"] for note in self._base.watch.notes("used") if note["pin"] == pin)
-        sources = suspects.lines_with_sets(self._second) if pin == "hash_seed" else used
+        sets = suspects.lines_with_sets(self._second)  # many would say nothing
+        sources = used if pin != "hash_seed" else sets if len(sets) <= _MAX_LINES else []
         evidence = " ".join(filter(None, [EVIDENCE[pin], self._in_place.get(pin)]))
         self._add(pin, split, evidence, filter(None, sources), origin=origin)
         self._pins |= {pin}
@@ -275,8 +292,8 @@ class Search:
         )
         if origin:
             # What differs only in a gradient may still have begun in the forward pass.
-            is_forward = origin.phase == "forward" and parting.phase != "start"
-            phase = "forward" if is_forward else parting.phase
+            is_early = origin.phase in ("data", "forward") and parting.phase not in _OUTSIDE_A_PASS
+            phase = origin.phase if is_early else parting.phase
             where = {"operator": origin.operator, "module": origin.module, "source": origin.source}
             cause = replace(cause, phase=phase, **where)  # type: ignore[arg-type]
         quoted = dict.fromkeys(filter(None, [*places[:_MAX_LINES], cause.source]))

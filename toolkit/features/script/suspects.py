@@ -14,7 +14,10 @@ from .start import THREAD_VARIABLES, Start
 
 GENERATORS = ("torch_random", "numpy_random", "python_random")
 _PINNED_ELSEWHERE = ("PYTHONHASHSEED", *THREAD_VARIABLES)
-_UNSORTED_SET = re.compile(rb"^[^#]*(?<![\w.])(?<!sorted\()(?<!len\()(set|frozenset|hash)\(")
+_UNSORTED_SET = re.compile(
+    rb"^[^#]*(?<![\w.])(?<!sorted\()(?<!len\()"
+    rb"((set|frozenset|hash)\(|\{[^{}:]+ for [^{}:]+\}|(?<=list\()\{[^{}:]+\})"
+)
 _CODE = (".py", ".sh", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
 
 
@@ -28,15 +31,21 @@ def has_fixed_hash_seed(first: Start, second: Start) -> bool:
     return len(seeds) == 1 and seeds.isdisjoint({None, "", "random"})
 
 
+def with_hash_seed(start: Start, seed: int) -> Start:
+    """Choose the seed that chance would, so that it can be tried again."""
+    if has_fixed_hash_seed(start, start):
+        return start
+    return replace(start, variables={**start.variables, "PYTHONHASHSEED": str(seed)})
+
+
 def lines_with_sets(start: Start) -> list[str]:
-    """No event tells of a set's use, so look for one in the text. Many would say nothing."""
-    found = [
+    """No event tells of a set's use, so look for one in the text."""
+    return [
         f"{name}:{number}"
         for name, text in start.sources.items()
         for number, line in enumerate(text.splitlines() if name.endswith(".py") else (), 1)
         if _UNSORTED_SET.search(line)
     ]
-    return found if len(found) <= 3 else []
 
 
 def changed_in_place(

@@ -117,12 +117,11 @@ class Trials:
         )
         if time.monotonic() + self._cost_s > self._deadline:
             raise too_late
-        places = [p for p in self._recorded[1].processes if horizon and p[0] == horizon[0]]
 
         def is_enough(so_far: Recording) -> bool:
             if time.monotonic() > self._deadline:
                 raise too_late
-            return bool(horizon and places) and all(_has(so_far, p, horizon) for p in places)
+            return has_reached(horizon, self._recorded[1], so_far)
 
         orders = Orders(algorithm=self._algorithm, pins=sorted(pins), traced_step=traced_step)
         trial = self._lab.run(start, purpose, orders, is_enough)
@@ -137,6 +136,9 @@ class Trials:
         return trial
 
 
-def _has(run: Recording, place: tuple[int, int], horizon: Horizon | None) -> bool:
-    process = run.processes.get(place)
-    return bool(process and horizon and any(islice(process.rows(), horizon[1] - 1, None)))
+def has_reached(horizon: Horizon | None, whole: Recording, so_far: Recording) -> bool:
+    """Say whether each process that the whole run had there has taken that many steps."""
+    if not horizon:
+        return False
+    found = [so_far.processes.get(place) for place in whole.processes if place[0] == horizon[0]]
+    return bool(found) and all(p and any(islice(p.rows(), horizon[1] - 1, None)) for p in found)
