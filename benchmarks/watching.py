@@ -107,8 +107,8 @@ def memory(folder: str) -> bool:
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice([*TARGETS, "memory"]))
-@click.option("--rounds", default=6, help="Each has fresh processes.")
-@click.option("--seconds", default=30.0, help="Of each round.")
+@click.option("--rounds", default=5, help="Each has fresh processes.")
+@click.option("--seconds", default=20.0, help="Of each round.")
 def main(parts: tuple[str, ...], rounds: int, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         met = [

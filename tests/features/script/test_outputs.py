@@ -88,6 +88,12 @@ def test_a_second_run_that_fails_gives_no_verdict(project):
     assert result["verdict"] is None and "not at home" in result["reason"]
 
 
+def test_a_script_that_only_fails_gives_no_verdict(project):
+    (project / "train.py").write_text("import no_such_module")
+    result = twice(project)
+    assert (result["verdict"], result["exit_code"]) == (None, 1)
+
+
 def test_a_deleted_project_is_reproduced_from_its_stored_source(project):
     (project / "src" / "lib").mkdir(parents=True)
     (project / "src" / "lib" / "__init__.py").write_text("SCALE = 1")

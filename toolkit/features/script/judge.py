@@ -104,6 +104,8 @@ def _of_agreement(first: Recording, second: Recording, found: Judgement) -> Judg
         both = [o for n, o in first.facts.outputs.items() if o.sha256 and n in second.facts.outputs]
         if not (both or first.facts.watched):
             return replace(found, reason="nothing was seen of the runs but their equal exit codes")
+        if not both and (code := first.facts.returncode):
+            return replace(found, reason=f"both runs failed with exit code {code}, and did nothing")
         written = f"so are the written files: {len(both):,}" if both else "it wrote no file"
         return replace(found, verdict="identical", reason=f"the exit code is equal, and {written}")
     if files:
