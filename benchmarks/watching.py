@@ -21,11 +21,11 @@ from time import sleep
 import click
 import psutil
 from scipy import stats
-from timing import STEADY_MALLOC
 
 SCRIPT = Path(__file__).resolve().with_name("watched_loop.py")
 TARGETS = {"resnet18": 1.02, "transformer": 1.02, "mlp": 1.10}
 BLOCK_S = 0.03
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
 Steps = Callable[[int], list[float]]
 

@@ -74,7 +74,7 @@ def _follow(whole: Process, resumed: Process, place: Place, begin: int) -> Resum
                 parting = Parting(row["step"], *found, place, (ours, theirs))
                 if "weights" in lost:
                     parting = replace(parting, what="the weights differ as it begins")
-                lost |= dict(_lost_since(previous, ours, theirs))
+                lost = dict(_lost_since(previous, ours, theirs)) | lost
                 return Resume(begin, row["step"] - begin, parting, _by_phase(lost, parting))
         held[row.get("optimizer", 0)] = previous = row
     return Resume(begin, previous["step"] + 1 - begin, None, {})
@@ -100,6 +100,8 @@ def _lost_since(previous: Row, ours: Row, theirs: Row) -> Iterator[tuple[str, st
         yield "learning_rate", f"The learning rate is {rates}."
     elif differs(ours, theirs, "settings"):
         yield "optimizer_state", "A setting of the optimizer differs, such as its momentum."
+    elif "gradients" in ours and ours["gradients"] == theirs.get("gradients"):
+        yield "optimizer_state", "Equal weights, gradients and rates give another update."
     before, after = previous.get("random", {}), ours.get("random", {})
     at_forward: Row = ours.get("forward_random") or after
     other_forward: Row = theirs.get("forward_random") or theirs.get("random", {})

@@ -15,8 +15,8 @@ XXH3, CRC32 = "xxh3", "crc32"
 
 _MAX_DEPTH = 6  # of a batch's containers and objects
 _DEVICE_CHUNK = 1 << 20  # words: 8 MB of factors on the device, and as much for their products
-# Not `Tensor.numpy`, after which a storage can no longer be resized.
-_MEMORY = ctypes.c_char * (1 << 46)
+# All of memory, less address 0. Not `Tensor.numpy`, after which a storage cannot be resized.
+_MEMORY = memoryview((ctypes.c_char * (1 << 60)).from_address(1))
 _MT19937_BYTES = 625 * 4
 
 
@@ -53,6 +53,25 @@ class Digester:
             state.update(repr(joined.tolist()).encode())
         return str(state.hexdigest())
 
+    def of_values(self, tensors: list[Any], max_bytes: int | None = None) -> str:
+        """The same for a model's tensors, less their shapes. It takes a third of the time."""
+        state, plain, strided, others = self._new(), self._plain, self._torch.strided, []
+        for t in tensors:
+            is_plain = type(t) in plain and t.is_cpu and t.layout is strided and not t.is_nested
+            if is_plain and not t.is_contiguous():
+                with self._torch._C._DisableTorchDispatch():
+                    t = t.detach().contiguous()
+            if is_plain and (address := t.data_ptr() - 1) > 0:
+                size = min(t.nbytes, max_bytes) if max_bytes else t.nbytes
+                state.update(_MEMORY[address : address + size])
+            elif t is None:
+                state.update(b",")
+            else:
+                others.append(t)
+        if others:
+            state.update(self.of(others, max_bytes).encode())
+        return str(state.hexdigest())
+
     def generators(self) -> dict[str, str]:
         """Return the state of each global generator, by the cause that it would be."""
         torch, numpy = self._torch, sys.modules.get("numpy.random.mtrand")
@@ -60,24 +79,30 @@ class Digester:
         if torch.cuda.is_initialized():
             states.append(torch.cuda.default_generators[torch.cuda.current_device()].get_state())
         found = {
-            "python_random": f"{hash(random.getstate()[1]) & 0xFFFFFFFF:08x}",
-            "torch_random": self.of(states),
+            "python_random": self._of_bytes(_PYTHON_STATE),
+            "torch_random": self.of_values(states),
         }
         bits = getattr(getattr(numpy, "_rand", None), "_bit_generator", None)
-        if bits is not None:  # its `state` would take 40 microseconds
-            is_usual = type(bits).__name__ == "MT19937"
-            state = _bytes_at(bits.ctypes.state_address, _MT19937_BYTES) if is_usual else bits.state
-            found["numpy_random"] = self.of(state)
+        if type(bits).__name__ == "MT19937":  # its `state` would take 40 microseconds
+            found["numpy_random"] = self._of_bytes(
+                _bytes_at(bits.ctypes.state_address, _MT19937_BYTES)
+            )  # type: ignore[union-attr]
+        elif bits is not None:
+            found["numpy_random"] = self.of(bits.state)
         return found
 
+    def _of_bytes(self, data: memoryview) -> str:
+        (state := self._new()).update(data)
+        return str(state.hexdigest())
+
     def _add(self, state: Any, value: Any, limit: int | None, later: list[Any], depth: int) -> None:
-        if isinstance(value, self._torch.Tensor):
+        if type(value) in self._plain or isinstance(value, self._torch.Tensor):
             self._add_tensor(state, value, limit, later)
         elif value is None or isinstance(value, (int, float, complex, str)):
             state.update(f"{value!a},".encode())
         elif isinstance(value, (bytes, bytearray, memoryview)):
             state.update(value)
-        elif hasattr(type(value), "__array_interface__") and hasattr(value, "tobytes"):
+        elif type(value) not in (list, tuple) and _is_array(value):
             is_objects = getattr(getattr(value, "dtype", None), "hasobject", False)
             self._add(state, value.tolist() if is_objects else value.tobytes(), limit, later, depth)
         elif depth:
@@ -90,8 +115,8 @@ class Digester:
         torch = self._torch
         is_plain = type(tensor) in self._plain and tensor.layout is torch.strided
         if is_plain and tensor.is_cpu and tensor.is_contiguous() and not tensor.is_nested:
-            size = tensor.numel() * tensor.element_size()
-            state.update(f"{tensor.dtype}{tensor.shape}".encode())
+            size = tensor.nbytes
+            state.update(_heading(tensor.dtype, tensor.shape))
             if size and (address := tensor.data_ptr()):  # a sharded model frees its storages
                 state.update(_bytes_at(address, min(size, limit or size)))
             return
@@ -110,8 +135,17 @@ class Digester:
             elif tensor.is_cpu:
                 self._add_tensor(state, tensor.detach().contiguous(), limit, later)
             else:
-                state.update(f"{tensor.dtype}{tensor.shape}".encode())
+                state.update(_heading(tensor.dtype, tensor.shape))
                 later += device_sums(torch, tensor, limit)
+
+
+@functools.lru_cache(maxsize=256)
+def _heading(dtype: Any, shape: Any) -> bytes:
+    return f"{dtype}{shape}".encode()
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array_interface__") and hasattr(value, "tobytes")
 
 
 def _parts(value: Any) -> Any:
@@ -125,7 +159,11 @@ def _parts(value: Any) -> Any:
 
 
 def _bytes_at(address: int, size: int) -> memoryview:
-    return memoryview(_MEMORY.from_address(address))[:size]
+    return _MEMORY[address - 1 : address - 1 + size]
+
+
+# CPython keeps it right after the object's head. `getstate` would make 625 integers.
+_PYTHON_STATE = _bytes_at(id(vars(random)["_inst"]) + object.__basicsize__, _MT19937_BYTES)
 
 
 def device_sums(torch: Any, tensor: Any, limit: int | None = None) -> list[Any]:

@@ -6,6 +6,7 @@ import atexit
 import json
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from ....core.usage import record_usage
 from . import hooks
 from .files import FileWatcher
 from .orders import ORDERS_FILE, Orders
+
+_MAX_ASKED = 100  # PyTorch reads some variables in every step
+_asked: Counter[object] = Counter()
 
 
 def start() -> None:
@@ -52,7 +56,8 @@ def _note_imports() -> None:
 
 def _note_variable(_: object, name: object) -> None:
     """Note a variable that the user's code asks for by name, and not by copying them all."""
-    for frame in hooks.stack():
+    _asked[name] += 1
+    for frame in hooks.stack() if _asked[name] <= _MAX_ASKED else ():
         if frame.f_code.co_name not in ("get", "getenv", "__contains__", "setdefault"):
             if isinstance(name, str) and hooks.is_users_frame(frame):
                 hooks.note("variable", name=name)

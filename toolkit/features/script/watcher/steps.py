@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import itertools
 import json
+import operator
 import os
 import sys
 import threading
@@ -16,11 +17,13 @@ from .digests import Digester
 from .hooks import FOLDER, after_import, guarded, note, observe, replace, stack, users_line
 from .orders import STEPS, Orders
 
-# The state follows from the gradients, which are digested whole. Its start tells a lost one.
+# The state follows from the gradients, which are digested whole. A sample tells a lost one: the
+# start of the first and the last parameter's.
 _STATE_BYTES = 4096
 _MAX_LOADERS = 8  # of those started in one step
 _MAX_LOSSES = 256  # wait on their device, unread
-_NOT_SETTINGS = ("params", "param_names", "lr", "initial_lr")
+_NOT_SETTINGS = {"params", "param_names", "lr", "initial_lr"}
+_as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _HOOK = -1  # PyTorch's own keys count up from 0
 
 
@@ -33,11 +36,13 @@ class StepRecorder:
         self._is_compiled = False
         self._scaled: tuple[int, Any] = (0, None)
         self._tracer: Any = None
+        self._model: Any = lambda: None  # the last that was seen to train
+        self._settings: tuple[list[Any], str] = [], ""  # the last values, and their digest
         self._begin()
 
     def _begin(self) -> None:
         self._file: int | None = None
-        self._step = 0
+        self._step = self._depth = 0  # of steps within steps. An exception leaves it too high.
         self._numbers: Any = weakref.WeakKeyDictionary()
         self._counter = itertools.count()
         self._row: dict[str, Any] = {}
@@ -48,9 +53,10 @@ class StepRecorder:
         torch = self._torch
         optimizers, loaders = sys.modules["torch.optim.optimizer"], torch.utils.data.dataloader
         self._step_code = optimizers.Optimizer.profile_hook_step(len).__code__
-        uncompiled = getattr(torch, "_disable_dynamo", lambda hook: hook)
-        optimizers.register_optimizer_step_pre_hook(uncompiled(guarded(self._before_step)))
-        optimizers.register_optimizer_step_post_hook(uncompiled(guarded(self._after_step)))
+        self._step_hooks = (
+            optimizers.register_optimizer_step_pre_hook(guarded(self._before_step)),
+            optimizers.register_optimizer_step_post_hook(guarded(self._after_step)),
+        )
         observe(torch.autograd, "backward", self._backward)
         observe(loaders.DataLoader, "__iter__", self._loader_starts)
         replace(loaders._BaseDataLoaderIter, "__next__", self._next_batch)
@@ -66,9 +72,11 @@ class StepRecorder:
             if not self._is_compiled:
                 self._is_compiled = True
                 self._forward_hooks.pop(_HOOK, None)
-                self._torch.autograd.backward = self._torch._disable_dynamo(
-                    self._torch.autograd.backward
-                )
+                uncompiled, autograd = self._torch._disable_dynamo, self._torch.autograd
+                autograd.backward = uncompiled(autograd.backward)
+                for handle in self._step_hooks:
+                    hooks = handle.hooks_dict_ref()
+                    hooks[handle.id] = uncompiled(hooks[handle.id])
                 if self._tracer:
                     self._tracer.stop()
                     self._tracer = None
@@ -82,22 +90,26 @@ class StepRecorder:
             self._forward_hooks[_HOOK] = self._on_forward
 
     def _forward(self, module: Any, args: Any) -> None:
-        torch = self._torch
-        if not torch.is_grad_enabled() or not any(p.requires_grad for p in module.parameters()):
+        if not args or not self._torch.is_grad_enabled():  # a global hook is shown no keywords
             return
-        if not args:  # they were given by name, which a global hook is not shown
-            return
+        if module is not self._model():
+            if not any(p.requires_grad for p in module.parameters()):
+                return
+            self._model = weakref.ref(module)
         self._forward_hooks.pop(_HOOK, None)
         if self._is_due and not self._is_transforming():
-            self._row["inputs"] = self._digest.of((self._row.get("inputs"), args))
+            self._row["inputs"] = self._chained("inputs", args)
             if "forward_random" not in self._row:
                 self._row["forward_random"] = self._digest.generators()
+
+    def _chained(self, key: str, value: Any) -> str:
+        return self._digest.of((self._row[key], value) if key in self._row else value)
 
     def _is_transforming(self) -> bool:
         """Say whether tensors are being traced or captured, and so must not be read."""
         torch = self._torch
         return bool(
-            torch.jit.is_tracing()
+            torch._C._is_tracing()
             or torch._C._are_functorch_transforms_active()
             or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
             or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
@@ -127,7 +139,7 @@ class StepRecorder:
     def _saw_batch(self, batch: Any) -> None:
         # Which step a batch from another thread would count for is chance.
         if self._is_due and threading.current_thread() is threading.main_thread():
-            self._row["batches"] = self._digest.of((self._row.get("batches"), batch))
+            self._row["batches"] = self._chained("batches", batch)
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
@@ -149,15 +161,20 @@ class StepRecorder:
 
     def _is_outermost(self) -> bool:
         """An optimizer that wraps another makes one step, not two."""
-        return sum(frame.f_code is self._step_code for frame in stack()) <= 1
+        if self._depth > 1:
+            self._depth = sum(frame.f_code is self._step_code for frame in stack())
+        return self._depth <= 1
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
+        self._depth += 1
         if optimizer not in self._numbers and self._is_outermost() and not self._is_transforming():
             self._numbers[optimizer] = next(self._counter)
             self._row["before"] = self._held_by(optimizer)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
-        if not self._is_outermost() or self._is_transforming():
+        is_outermost = self._is_outermost()
+        self._depth -= 1
+        if not is_outermost or self._is_transforming():
             return
         if self._orders.host_pid:
             _end_without(self._orders.host_pid)
@@ -169,7 +186,7 @@ class StepRecorder:
             row["loss"] = sum(map(float, losses)) if losses else None
             row["rates"] = [_number(group.get("lr")) for group in optimizer.param_groups]
             if is_due:
-                row["gradients"] = self._digest.of([p.grad for p in _parameters(optimizer)])
+                row["gradients"] = self._digest.of_values([p.grad for p in _parameters(optimizer)])
                 row |= self._held_by(optimizer)
                 row["random"] = self._digest.generators()
                 row["threads"] = self._torch.get_num_threads()
@@ -186,15 +203,18 @@ class StepRecorder:
 
     def _held_by(self, optimizer: Any) -> dict[str, str]:
         parameters = _parameters(optimizer)
-        settings = [
-            {name: value for name, value in group.items() if name not in _NOT_SETTINGS}
-            for group in optimizer.param_groups
-        ]
-        state = [optimizer.state.get(parameter) or None for parameter in parameters]
+        groups, (known, digest) = optimizer.param_groups, self._settings
+        settings = [group[name] for group in groups for name in group if name not in _NOT_SETTINGS]
+        if len(settings) != len(known) or not all(map(operator.is_, settings, known)):
+            named = [{n: v for n, v in group.items() if n not in _NOT_SETTINGS} for group in groups]
+            self._settings = settings, (digest := self._digest.of(named))
+        ends = (filter(None, map(optimizer.state.get, p)) for p in (parameters, parameters[::-1]))
+        sample = [next(end, {}) for end in ends]
+        state = [held[name] for held in sample for name in sorted(held, key=str)]
         return {
-            "weights": self._digest.of(parameters),
-            "state": self._digest.of(state, _STATE_BYTES) if any(state) else "",
-            "settings": self._digest.of(settings),
+            "weights": self._digest.of_values(parameters),
+            "state": self._digest.of_values(state, _STATE_BYTES) if state else "",
+            "settings": digest,
         }
 
     def _write(self, row: dict[str, Any], optimizer: Any) -> None:
@@ -208,7 +228,7 @@ class StepRecorder:
         if self._tracer:  # first, because the host may end this process once it sees the row
             self._tracer.finish(self._name, _parameters(optimizer))
             self._tracer = None
-        os.write(self._file, "".join(json.dumps(line) + "\n" for line in lines).encode())
+        os.write(self._file, "".join([_as_json(line) + "\n" for line in lines]).encode())
 
     def _trace_if_due(self) -> None:
         if self._step == self._orders.traced_step and not self._is_compiled:
