@@ -69,4 +69,5 @@ benchmark: setup
 	$(BIN)/python benchmarks/crnn.py
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/pointcloud.py
+	$(BIN)/python benchmarks/bisection.py
 	$(BIN)/python benchmarks/timing.py $(ARGS)

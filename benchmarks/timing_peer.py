@@ -1,4 +1,4 @@
-"""A training loop without samerun, timed on request: `python timing_peer.py BATCH SIZE THREADS LR`.
+"""A training loop without samerun, timed on request: `python timing_peer.py MODEL THREADS LR`.
 
 Each line of input is `autorange SECONDS` or `loop STEPS`, and is answered with seconds per step.
 """
@@ -6,17 +6,18 @@ Each line of input is `autorange SECONDS` or `loop STEPS`, and is answered with 
 import sys
 import time
 
+import timing_models
 import torch
-from timing_models import plain
 from torch.utils.benchmark import Timer
 
 
 def main() -> None:
-    batch_size, size, threads = map(int, sys.argv[1:4])
+    name, threads = sys.argv[1], int(sys.argv[2])
+    shape, batch_size, _ = timing_models.MODELS[name]
     torch.set_num_threads(threads)
-    model = plain()
-    optimizer = torch.optim.Adam(model.parameters(), lr=float(sys.argv[4]))
-    inputs, labels = torch.randn(batch_size, 3, size, size), torch.randint(1000, (batch_size,))
+    model = getattr(timing_models, name)()
+    optimizer = torch.optim.Adam(model.parameters(), lr=float(sys.argv[3]))
+    inputs, labels = torch.randn(batch_size, *shape), torch.randint(10, (batch_size,))
 
     def step() -> None:
         torch.nn.functional.cross_entropy(model(inputs), labels).backward()

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from recipes.bisect import bisect
 from recipes.compare import compare
 from recipes.eval_crnn import eval_crnn
 from recipes.flops import flops
@@ -29,7 +30,18 @@ from toolkit.core.errors import SamerunError, os_error_text
 from toolkit.core.interrupts import Interrupted, interruptible, stop_with_parent
 from toolkit.runs.context import launcher_pid
 
-_RECIPES = compare, run, flops, profile_ops, speed, train_crnn, eval_crnn, pointcloud, reproduce
+_RECIPES = (
+    compare,
+    bisect,
+    run,
+    flops,
+    profile_ops,
+    speed,
+    train_crnn,
+    eval_crnn,
+    pointcloud,
+    reproduce,
+)
 _TOOLS = runs, ocr, diff, upload, image, doctor, ui
 
 

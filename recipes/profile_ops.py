@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from recipes.options.common import Recipe, optional, run_options
-from recipes.options.sides import side_options, timing_options
+from recipes.options.sides import precision_option, settle_budget, side_options, timing_options
 from recipes.options.types import BUDGET, POSITIVE, TEXT, Listed
 from toolkit.core.defaults import CASE_TIMEOUT_S
 from toolkit.runs.context import RunContext
@@ -47,6 +47,7 @@ def _list_catalogue(ctx: click.Context, _param: click.Parameter, wanted: bool) -
     "auto",
     "For the timing phase. 0 leaves it out. auto grows with the number of operators.",
 )
+@precision_option
 @timing_options
 @optional(
     "--case-timeout SECONDS",
@@ -63,6 +64,7 @@ def profile_ops(context: RunContext, **options: Any) -> None:
     """
     from toolkit.features.ops.config import ops_config
 
+    settle_budget(context, options)
     config = ops_config(options, context.locate)
     context.pool.start_early(config.sides)
     # Imported only now, so that a mistake is told at once, and the workers start meanwhile.

@@ -8,7 +8,7 @@ import click
 
 from recipes.options.common import Recipe, optional, run_options, setting
 from recipes.options.models import MODEL, candidate_options
-from recipes.options.sides import side_options, timing_options
+from recipes.options.sides import precision_option, settle_budget, side_options, timing_options
 from recipes.options.types import SOME_BUDGET, TEXT, Listed, OrAuto, Shape, whole
 from toolkit.core.defaults import LEAST_SPEED, RowKind
 from toolkit.runs.context import RunContext
@@ -54,6 +54,7 @@ from toolkit.runs.context import RunContext
     "got worse.",
 )
 @setting("--time-budget SECONDS", SOME_BUDGET, 360, "For all rows together.")
+@precision_option
 @timing_options
 @click.option("--markdown", metavar="FILE", help="Also write the pull-request comment there.")
 @run_options
@@ -65,6 +66,7 @@ def speed(context: RunContext, **options: Any) -> None:
     from toolkit.features.speed.config import speed_config
 
     copy = options["markdown"] and context.output_file(options["markdown"], "--markdown")
+    settle_budget(context, options)
     config = speed_config(options, context.locate)
     context.pool.start_early(config.eager_sides)
     # Imported only now, so that a mistake is told at once, and the workers start meanwhile.

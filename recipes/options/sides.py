@@ -1,13 +1,16 @@
 """The options of every recipe that compares a candidate with a reference."""
 
 from collections.abc import Callable
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from recipes.options.common import F, group, optional, setting
-from recipes.options.types import FRACTION, TEXT, Listed
+from recipes.options.types import FRACTION, TEXT, FiniteRange, Listed
 from toolkit.backends.registry import BACKENDS
 from toolkit.core import defaults
+from toolkit.runs.context import RunContext
 
 
 class _Backends(click.Choice[str]):
@@ -39,3 +42,17 @@ timing_options = group(
         "faults. system leaves malloc as in a plain script. auto is steady with glibc.",
     ),
 )
+precision_option = optional(
+    "--precision FRACTION",
+    FiniteRange(0.0001, 1, max_open=True),
+    "auto",
+    f"Time until the interval is within this of the ratio, for up to {defaults.PRECISE_BUDGET_S} s "
+    "unless --time-budget is given. auto stops once the verdict is clear.",
+)
+
+
+def settle_budget(context: RunContext, options: dict[str, Any]) -> None:
+    source = click.get_current_context().get_parameter_source("time_budget")
+    if options["precision"] and source is ParameterSource.DEFAULT:
+        options["time_budget"] = defaults.PRECISE_BUDGET_S
+        context.settings["time_budget"] = str(defaults.PRECISE_BUDGET_S)

@@ -15,7 +15,7 @@ from toolkit.worker.stopwatch import Block
 START_UP_S = 3
 
 
-def timed(calls_s, budget_s, broken=None):
+def timed(calls_s, budget_s, broken=None, enough=None):
     """The candidate takes twice as long. Return each item's samples, and the time used."""
     now, samples = [0.0], [[] for _ in calls_s]
 
@@ -42,6 +42,7 @@ def timed(calls_s, budget_s, broken=None):
         seed=0,
         record=lambda item, sample: samples[item].append(sample),
         clock=lambda: now[0],
+        is_enough=lambda item: item == enough,
     )
     return samples, now[0] - START_UP_S
 
@@ -49,8 +50,14 @@ def timed(calls_s, budget_s, broken=None):
 def test_slow_and_fast_items_all_get_every_round_within_the_budget():
     samples, used_s = timed([1e-6, 1e-3, 0.1, 0.5], 100, broken=1)
     assert 90 < used_s <= 101
-    assert [len(by_round(taken)) for taken in samples] == [ROUNDS, 0, ROUNDS, ROUNDS]
+    assert [len(by_round(taken)) >= ROUNDS for taken in samples] == [True, False, True, True]
     assert estimate_ratio(by_round(samples[0]), 0.01).ratio == pytest.approx(2)
+
+
+def test_a_settled_item_leaves_its_share_to_the_others():
+    samples, used_s = timed([0.1, 0.1], 100, enough=0)
+    assert len(by_round(samples[0])) == 1 < ROUNDS < len(by_round(samples[1])) and used_s > 90
+    assert timed([0.1], 100, enough=0)[1] < 10
 
 
 def test_too_small_a_budget_is_overrun_for_one_least_round_only():

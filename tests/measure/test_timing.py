@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from onnx import helper
 from scipy import stats
 
-from toolkit.measure.ratios import estimate_ratio, speed_verdict
-from toolkit.measure.speed import PROCESS_SPREAD, summarise_speed
+from toolkit.measure.ratios import Ratio, estimate_ratio, speed_verdict
+from toolkit.measure.shares import largest_shares
+from toolkit.measure.speed import PROCESS_SPREAD, by_round, summarise_speed
+from toolkit.measure.stopping import Goal, more_seconds
 from toolkit.measure.timing import MIN_PAIRS, Round, time_pairs
 from toolkit.worker import stopwatch
 from toolkit.worker.stopwatch import Block
@@ -48,10 +50,14 @@ class Machine:
 
         yield Round([side(0), side(1)], make_steady)
 
-    def time(self, budget_s):
+    def time(self, budget_s, goal=None):
         samples = []
-        time_pairs(self.open_round, budget_s, 0, samples.append, clock=lambda: self.now)
-        return summarise_speed(samples, "steady", batch_size=4, margin=0.03)
+
+        def is_enough():
+            return goal and goal.is_met(by_round([s for s in samples if s.allocator == "steady"]))
+
+        time_pairs(self.open_round, budget_s, 0, samples.append, lambda: self.now, is_enough)
+        return summarise_speed(samples, "steady", 4, 0.03, self.now)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +93,57 @@ def test_processes_that_start_slowly_still_get_a_second_round_where_it_fits():
     assert Machine([0.2, 0.22], start_up_s=40).time(50).rounds == 1
 
 
+def noisy_machine(ratio, seed, noise=0.04):
+    rng = random.Random(seed)
+    return Machine([0.05, 0.05 * ratio], lambda _: math.exp(rng.gauss(0, noise)), start_up_s=0.3)
+
+
+def test_a_clear_case_stops_soon_and_one_at_the_margin_does_not():
+    goal = Goal.of(0.03, None, 0.01)
+    clear, doubtful = (noisy_machine(ratio, 0).time(50, goal) for ratio in (2, 1.03))
+    assert (clear.verdict, doubtful.verdict) == ("slower", "inconclusive")
+    assert clear.seconds < 15 and doubtful.seconds > 45 and clear.more_s == 0 < doubtful.more_s
+
+
+def test_a_precision_is_reached_and_half_of_it_takes_about_four_times_as_long():
+    coarse, fine = (noisy_machine(1, 0).time(900, Goal.of(0.03, p, 0.01)) for p in (0.008, 0.004))
+    assert fine.interval[1] / fine.interval[0] <= math.exp(0.008)
+    assert 2 < fine.seconds / coarse.seconds < 6
+
+
+@pytest.mark.parametrize("precision", [None, 0.02])
+def test_the_interval_holds_the_truth_when_sampling_stops_by_itself(precision):
+    """The truth lies just inside the margin, where looking again and again would find `slower`."""
+    rng, truth, goal = np.random.default_rng(0), 1.029, Goal.of(0.03, precision, 0.01)
+
+    def sampled():
+        logs = np.log(truth) + rng.normal(0, 0.01, (12, 1)) + 0.03 * rng.standard_t(3, (12, 6))
+        rounds = [[(1, time) for time in times] for times in np.exp(logs)]
+        count = next((n for n in range(1, 12) if goal.is_met(rounds[:n])), 12)
+        return estimate_ratio(rounds[:count], 0.01).interval
+
+    intervals = [sampled() for _ in range(200)]
+    assert sum(low <= truth <= high for low, high in intervals) >= 0.93 * 200
+    assert sum(low > 1.03 for low, _ in intervals) <= 0.035 * 200
+
+
+def test_how_much_longer_follows_the_square_law():
+    found = Ratio(1, (math.exp(-0.06), math.exp(0.06)))
+    assert more_seconds(found, 10, math.expm1(0.03), None) == pytest.approx(30)
+    assert more_seconds(found, 10, 0.1, 0.02) == pytest.approx(80)
+    assert more_seconds(Ratio(1.03, (1.02, 1.04)), 10, 0.03, None) == math.inf
+
+
+def test_only_parts_that_differ_as_the_whole_does_are_listed():
+    def pair(n):
+        return {"a": 5, "b": 3, "c": 2}, {"a": 5 + (-1) ** n, "b": 5, "c": 1, "new": 1}
+
+    pairs = list(map(pair, range(8)))
+    slower = [(part.name, round(part.share, 6)) for part in largest_shares(pairs, 1.2)]
+    assert slower == [("b", 1), ("new", 0.5)]
+    assert [part.name for part in largest_shares(pairs, 0.9)] == ["c"]
+
+
 def test_a_budget_that_is_too_small_still_gives_an_interval():
     speed = Machine([1, 4]).time(0.1)
     assert (len(speed.judged_samples), speed.rounds) == (MIN_PAIRS, 1)
@@ -108,7 +165,7 @@ def test_the_stopwatch_charges_pending_work_to_its_own_phase(monkeypatch):
         pending.clear()
 
     monkeypatch.setattr(stopwatch.time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(stopwatch, "_wait_until_quiet", lambda: None)
+    monkeypatch.setattr(stopwatch, "wait_until_quiet", lambda: None)
     phases = {"forward": lambda: pending.append(1), "backward": lambda: pending.append(2)}
     assert stopwatch.time_block(phases, synchronize, 5).phases_s == {"forward": 1, "backward": 2}
 

@@ -58,6 +58,7 @@ class SidesConfig(TimingConfig):
     candidate_python: Path | None = None
     reference_device: str | None = None  # instead of `device`
     candidate_device: str | None = None
+    precision: float | None = None  # of the ratio. None stops once the verdict is clear.
 
     @property
     def sides(self) -> list[WorkerSpec]:

@@ -1,13 +1,15 @@
 """Starts workers side by side, and ends them whatever happens."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import SamerunError, WorkerError
 from ..worker.server import WorkerInfo
-from .process import ProcessWorker
+from .forks import Template, kind_of
+from .process import ProcessWorker, launch
 from .proxy import LocalWorker, Worker, WorkerSpec, begin
 
 Starting = tuple[Worker, Callable[[], WorkerInfo]]
@@ -26,6 +28,8 @@ class Pool:
         self._usage_folder = usage_folder
         self._log_folder, self._in_process = log_folder, in_process
         self._early: list[Starting] = []
+        self._template: Template | None = None
+        self._imports: tuple[list[str], dict[str, str]] = [], {}
         self.described: dict[str, WorkerInfo] = {}
 
     def start_early(self, specs: Sequence[WorkerSpec]) -> None:
@@ -38,6 +42,40 @@ class Pool:
     def close(self) -> None:
         while self._early:
             self._early.pop()[0].close()
+
+    def share_imports(self, workers: Sequence[Worker]) -> None:
+        """Have a template import ahead the libraries that all of these have needed."""
+        if self._can_fork([worker.spec for worker in workers]):
+            (first, variables), *others = (worker.session.imports() for worker in workers)
+            common = set(first).intersection(*(modules for modules, _ in others))
+            self._imports = [name for name in first if name in common], variables
+
+    @contextmanager
+    def forking(self, specs: Sequence[WorkerSpec], device: str) -> Iterator[None]:
+        """Within, these workers start at once, if they can all be forks of one template.
+
+        Forks share its luck in where code and objects lie. That cancels only among them.
+        """
+        on_cpu = all((spec.device or device) == "cpu" for spec in specs)
+        if not (on_cpu and self._can_fork(specs)):
+            yield
+            return
+        with ExitStack() as stack:
+            if not self._template:
+                template = Template(specs[0], self._log_folder / "template.log")
+                self._template = stack.enter_context(closing(template))
+                stack.callback(setattr, self, "_template", None)
+            self._template.import_ahead(*self._imports)
+            yield
+
+    def _can_fork(self, specs: Sequence[WorkerSpec]) -> bool:
+        is_alike = all(kind_of(spec) == kind_of(specs[0]) for spec in specs)
+        is_able = sys.platform == "linux" and specs[0].backend.framework == "torch"
+        return is_alike and is_able and not any(map(self._is_local, specs))
+
+    def _is_local(self, spec: WorkerSpec) -> bool:
+        # A rank finds its group by its variables, which need a process of their own too.
+        return self._in_process and not (spec.python or spec.backend.installation or spec.variables)
 
     @contextmanager
     def running(self, specs: Sequence[WorkerSpec], device: str = "cpu") -> Iterator[list[Worker]]:
@@ -64,10 +102,11 @@ class Pool:
             yield [worker for worker, _ in started]
 
     def _start(self, spec: WorkerSpec, is_early: bool = False) -> Starting:
-        # A rank finds its group by its variables, which need a process of their own too.
-        if self._in_process and not (spec.python or spec.backend.installation or spec.variables):
+        if self._is_local(spec):
             worker: Worker = LocalWorker(spec, self._usage_folder)
         else:
             log_path = self._log_folder / f"{spec.log_name or spec.role}.log"
-            worker = ProcessWorker(spec, log_path, self._usage_folder)
+            template = self._template
+            start = template.fork if template and template.kind == kind_of(spec) else launch
+            worker = ProcessWorker(spec, log_path, self._usage_folder, start)
         return worker, begin(worker.session.start, spec.backend.runner, spec.threads, is_early)

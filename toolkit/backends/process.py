@@ -5,10 +5,10 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 from ..core.errors import WorkerError, WorkerExhausted
 from ..core.interrupts import shielded
@@ -21,7 +21,7 @@ _BOOT = Path(wire.__file__).with_name("boot.py")
 _POLL_S = 0.5
 
 
-def _environment(spec: WorkerSpec, usage_folder: Path | None) -> dict[str, str]:
+def worker_environment(spec: WorkerSpec, usage_folder: Path | None) -> dict[str, str]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(spec.threads))
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     return {
@@ -35,30 +35,61 @@ def _environment(spec: WorkerSpec, usage_folder: Path | None) -> dict[str, str]:
     }
 
 
+class Process(Protocol):
+    """What a worker needs of `Popen`."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def send_signal(self, sig: int) -> None: ...
+
+
+Launch = Callable[[WorkerSpec, socket.socket, IO[bytes], Mapping[str, str]], Process]
+
+
+def launch(
+    spec: WorkerSpec,
+    channel: socket.socket,
+    log: IO[bytes],
+    variables: Mapping[str, str],
+    *arguments: str,
+) -> subprocess.Popen[bytes]:
+    python = spec.python or spec.backend.python()
+    try:
+        return subprocess.Popen(
+            [python, _BOOT, str(channel.fileno()), str(os.getpid()), *arguments],
+            pass_fds=[channel.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=variables,
+            start_new_session=True,  # Ctrl-C is for the host, which then ends the workers
+        )
+    except OSError as error:
+        who = f"The {spec.role} worker ({spec.backend.name})"
+        raise WorkerError(f"{who} could not start {python}: {error.strerror}.") from error
+
+
 class ProcessWorker(Worker):
     """Requests go over a private socket, and what it prints goes to its log."""
 
-    def __init__(self, spec: WorkerSpec, log_path: Path, usage_folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        log_path: Path,
+        usage_folder: Path | None = None,
+        start: Launch = launch,
+    ) -> None:
         """Start the process. The caller must `close` it."""
         super().__init__(spec)
-        python = spec.python or spec.backend.python()
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(_POLL_S)
         log_path.parent.mkdir(parents=True, exist_ok=True)
-        with theirs, log_path.open("ab") as log:
-            try:
-                self._process = subprocess.Popen(
-                    [python, _BOOT, str(theirs.fileno()), str(os.getpid())],
-                    pass_fds=[theirs.fileno()],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=_environment(spec, usage_folder),
-                    start_new_session=True,  # Ctrl-C is for the host, which then ends the workers
-                )
-            except OSError as error:
-                self._socket.close()
-                raise WorkerError(f"{self} could not start {python}: {error.strerror}.") from error
+        with theirs, log_path.open("ab") as log, ExitStack() as on_failure:
+            on_failure.enter_context(self._socket)
+            self._process = start(spec, theirs, log, worker_environment(spec, usage_folder))
+            on_failure.pop_all()
         self.pid = self._process.pid
 
     @property
@@ -77,6 +108,7 @@ class ProcessWorker(Worker):
             if self._socket.fileno() != -1:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
+                self._process.send_signal(signal.SIGKILL)  # a new fork has no group yet
                 self._process.wait()
                 self._socket.close()
 
@@ -110,7 +142,7 @@ class ProcessWorker(Worker):
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
         self.close()
-        code = self._process.returncode
+        code = self._process.wait()
         if code == -signal.SIGKILL:
             detail = f"SIGKILL, which most often means that memory ran out. {self.spec.less_memory}"
             return self._failure("died", detail, WorkerExhausted)

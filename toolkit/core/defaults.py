@@ -13,6 +13,7 @@ QUANTISERS = "auto", "dynamic", "static"
 BATCH_SIZE = 2
 STEPS = 3
 MARGIN = 0.03
+PRECISE_BUDGET_S = 900  # with --precision, unless a budget is given
 SEED = 0
 TIMEOUT_S = 600
 CASE_TIMEOUT_S = 20  # of one operator's case

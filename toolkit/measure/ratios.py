@@ -25,6 +25,11 @@ class Ratio:
     ratio: float
     interval: tuple[float, float]
 
+    @property
+    def precision(self) -> float:
+        """Half of the interval's width, as a fraction."""
+        return math.log(self.interval[1] / self.interval[0]) / 2
+
     def inverse(self, times: float = 1) -> "Ratio":
         low, high = self.interval
         return Ratio(times / self.ratio, (times / high, times / low))
@@ -35,7 +40,7 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
 
     `spread` is how much the log ratio typically differs from one pair of processes to the next.
     """
-    posterior = _posterior(rounds, spread)
+    posterior = posterior_of(rounds, spread)
     return posterior.ratio() if posterior else None
 
 
@@ -47,7 +52,7 @@ def judge_together(
     `faster` and `slower` are given by Benjamini and Hochberg's rule (JRSS B 57, 1995), which
     keeps the expected share of false ones among them under 1 - CONFIDENCE.
     """
-    posteriors = [_posterior(rounds, spread) for rounds in comparisons]
+    posteriors = [posterior_of(rounds, spread) for rounds in comparisons]
     edge = math.log1p(margin)
     doubts = [
         min(1.0, 2 * min(b.below(edge), 1 - b.below(-edge))) if b else 1.0 for b in posteriors
@@ -64,12 +69,21 @@ def judge_together(
 
 
 @dataclass(frozen=True)
+class Noise:
+    """How much the log ratio varies from pair to pair, and from round to round beyond that."""
+
+    pairs: float
+    processes: float
+
+
+@dataclass(frozen=True)
 class Posterior:
     """Where the mean log ratio lies: a mixture of normal distributions."""
 
     centres: np.ndarray
     errors: np.ndarray
     weights: np.ndarray
+    noise: "Noise"
 
     def below(self, value: float) -> float:
         chance = scipy.special.ndtr((value - self.centres) / self.errors) @ self.weights
@@ -87,7 +101,7 @@ class Posterior:
         return Ratio(middle, (low, high))
 
 
-def _posterior(rounds: Sequence[ArrayLike], spread: float) -> Posterior | None:
+def posterior_of(rounds: Sequence[ArrayLike], spread: float) -> Posterior | None:
     fits = [_fit_round(times) for times in rounds if len(np.asarray(times)) > 1]
     if not fits:
         return None
@@ -97,7 +111,8 @@ def _posterior(rounds: Sequence[ArrayLike], spread: float) -> Posterior | None:
     quantile = (1 + CONFIDENCE) / 2
     widening = scipy.stats.t.ppf(quantile, degrees) / scipy.stats.norm.ppf(quantile)
     variances = widening**2 * max(squares.sum() / degrees, _MIN_VARIANCE) / kept
-    return _combine(means, variances, spread)
+    of_a_pair = math.sqrt(squares.sum() / degrees / (1 - 2 * _TRIM))
+    return _combine(means, variances, spread, of_a_pair)
 
 
 def _fit_round(times: ArrayLike) -> tuple[float, int, float]:
@@ -113,7 +128,9 @@ def _fit_round(times: ArrayLike) -> tuple[float, int, float]:
     return kept.mean(), len(kept), len(logs) * winsorised.var()
 
 
-def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> Posterior:
+def _combine(
+    means: np.ndarray, variances: np.ndarray, spread: float, of_a_pair: float
+) -> Posterior:
     """Estimate the mean of a random-effects model.
 
     A few rounds cannot tell how much processes differ, and one round cannot at all. So average
@@ -126,7 +143,8 @@ def _combine(means: np.ndarray, variances: np.ndarray, spread: float) -> Posteri
     misfits = (precisions * (means - centres[:, None]) ** 2).sum(axis=1)
     log_fits = (np.log(precisions).sum(axis=1) - np.log(totals) - misfits) / 2
     fits = np.exp(log_fits - log_fits.max())
-    return Posterior(centres, totals**-0.5, fits / fits.sum())
+    likeliest = float(spreads[np.searchsorted(fits.cumsum(), fits.sum() / 2)])
+    return Posterior(centres, totals**-0.5, fits / fits.sum(), Noise(of_a_pair, likeliest))
 
 
 def speed_verdict(interval: tuple[float, float], margin: float) -> SpeedVerdict:

@@ -8,7 +8,17 @@ from statistics import median, quantiles
 from ..backends.config import Allocator
 from ..backends.registry import ROLES
 from ..worker.stopwatch import Block
-from .ratios import CONFIDENCE, Ratio, SpeedVerdict, estimate_ratio, speed_verdict
+from .ratios import (
+    CONFIDENCE,
+    Noise,
+    Ratio,
+    SpeedVerdict,
+    estimate_ratio,
+    posterior_of,
+    speed_verdict,
+)
+from .shares import Share
+from .stopping import more_seconds
 from .timing import Sample
 
 # How much two processes of one program typically differ. Under the system allocator ResNet-18
@@ -39,6 +49,11 @@ class Speed:
     rounds: int = 0
     phases: dict[str, Ratio] = field(default_factory=dict)
     sides: dict[str, SideSpeed] = field(default_factory=dict)
+    seconds: float | None = None  # of sampling
+    more_s: float | None = None  # that a verdict, or the precision that was asked for, would take
+    noise: Noise | None = None
+    modules: tuple[Share, ...] = ()  # that account for `faster` or `slower`
+    operators: tuple[Share, ...] = ()
     samples: tuple[Sample, ...] = ()
 
     @property
@@ -47,7 +62,12 @@ class Speed:
 
 
 def summarise_speed(
-    taken: Sequence[Sample], allocator: Allocator, batch_size: int, margin: float
+    taken: Sequence[Sample],
+    allocator: Allocator,
+    batch_size: int,
+    margin: float,
+    seconds: float | None = None,
+    precision: float | None = None,
 ) -> Speed:
     """Judge the samples of one allocator. With too few for an interval, only keep them."""
     unjudged = Speed(margin=margin, allocator=allocator, samples=tuple(taken))
@@ -63,12 +83,12 @@ def summarise_speed(
         for role in ROLES
     }
 
-    def ratio_of(seconds: Callable[[Block], float]) -> Ratio | None:
-        return estimate_ratio(by_round(samples, seconds), PROCESS_SPREAD[allocator])
+    def ratio_of(time_s: Callable[[Block], float]) -> Ratio | None:
+        return estimate_ratio(by_round(samples, time_s), PROCESS_SPREAD[allocator])
 
-    whole = ratio_of(lambda block: block.total_s)
-    if whole is None:
+    if not (posterior := posterior_of(by_round(samples), PROCESS_SPREAD[allocator])):
         return unjudged
+    whole = posterior.ratio()
     ours, theirs = samples[0].reference.phases_s, samples[0].candidate.phases_s
     phases = {name: ratio_of(_phase(name)) for name in ours if name in theirs}  # a graph has one
     return replace(
@@ -79,6 +99,9 @@ def summarise_speed(
         rounds=len({sample.round for sample in samples}),
         phases={name: ratio for name, ratio in phases.items() if ratio},
         sides=sides,
+        seconds=seconds,
+        more_s=seconds and more_seconds(whole, seconds, margin, precision),
+        noise=posterior.noise,
     )
 
 

@@ -1,5 +1,6 @@
 """The timing engine for many things at once. Each fresh pair of processes samples them all."""
 
+import itertools
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -7,11 +8,11 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from ..backends.config import Allocator
-from .timing import MIN_PAIRS, Sample, Sampler, TimedSide
+from .timing import MIN_PAIRS, ROUND_PAIRS, SAMPLING_PER_OVERHEAD, Sample, Sampler, TimedSide
 
 T = TypeVar("T")
 
-ROUNDS = 4  # the fewest that show how much processes differ, and each one costs a warm-up
+ROUNDS = 4  # the fewest that show how much processes differ. A large budget pays for more.
 _WARM_UP_PAIRS = 10  # as long as this many take is always allowed
 
 
@@ -29,18 +30,20 @@ def time_suite(
     seed: int,
     record: Callable[[T, Sample], None],
     clock: Callable[[], float] = time.monotonic,
+    is_enough: Callable[[T], bool] = lambda _: False,
 ) -> None:
     """Share the budget among these items, and hand each sample to `record` with its item.
 
     A round yields a function that makes an item ready and returns its sides. The budget starts
     once the first round is open. It is overrun only for one round of `MIN_PAIRS` pairs each.
+    An item that `is_enough` says so of leaves its share to the others.
     """
     rng, items = random.Random(seed), list(range(count := len(things)))
     min_s = [0.0] * count  # of each item in a round, once that is known
     calls: dict[int, list[int]] = {}  # so that only the first round must find a block's size
     deadline = start_up_s = 0.0
-    for index in range(ROUNDS):
-        rounds = ROUNDS - index
+    for index in itertools.count():
+        rounds = max(ROUNDS - index, 1)
         if index:
             left_s = deadline - clock()
             if not items or left_s < 2 * start_up_s + min(min_s[item] for item in items):
@@ -69,10 +72,15 @@ def time_suite(
                     warm_pairs = 1 if sampler.pair_s > warm_s else 2  # when it is sized already
                     overhead_s = clock() - started
                     min_s[item] = staging_s + (warm_pairs + MIN_PAIRS) * sampler.pair_s
-                    pairs = int((share_s - overhead_s) / sampler.pair_s)
+                    repaid_s = SAMPLING_PER_OVERHEAD * (overhead_s + start_up_s / count)
+                    wanted = max(repaid_s / sampler.pair_s, ROUND_PAIRS)
+                    pairs = int(min(wanted, (share_s - overhead_s) / sampler.pair_s))
                     for sample in sampler.samples(pairs, started + share_s, rng):
                         record(things[item], sample)
+                    is_done = is_enough(things[item])
                 except Untimeable:
+                    is_done = True
+                if is_done:
                     items.remove(item)
                     min_s[item] = 0.0
             count = len(items)

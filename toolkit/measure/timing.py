@@ -3,23 +3,26 @@
 It knows nothing of models. A side is anything that runs a block of calls and reports its times.
 """
 
+import itertools
 import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 from ..backends.config import Allocator
 from ..worker.stopwatch import Block
 
 MIN_PAIRS = 3  # fewer say next to nothing about the noise
-_MAX_ROUNDS = 10
-_SAMPLING_PER_OVERHEAD = 1.7  # a fresh pair of processes is sampled long enough to repay its start
+ROUND_PAIRS = 5  # the fewest of which one is trimmed at each end
+SAMPLING_PER_OVERHEAD = 2.0  # a fresh pair of processes is sampled long enough to repay its start
 BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
-_SYSTEM_SHARE = 0.025  # of the budget, in each round, before the allocator is made steady
+_SYSTEM_ROUNDS, _SYSTEM_S = 2, 0.5  # in these, so long is sampled before the allocator is steady
+_ALIKE = 1.5  # sides within this factor get blocks of equally many calls
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Round:
 
     sides: Sequence[TimedSide]
     steady_allocator: Callable[[], None] | None = None
+    if_last: Callable[[], None] = lambda: None  # what else to do with them, once sampling has ended
 
 
 def time_pairs(
@@ -50,46 +54,59 @@ def time_pairs(
     seed: int,
     record: Callable[[Sample], None],
     clock: Callable[[], float] = time.monotonic,
+    is_enough: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Spend the budget on samples, and hand each to `record` as it is taken.
+    """Take samples until `is_enough`, or until the budget is spent, and hand each to `record`.
 
     The budget starts once the first pair of processes is ready. It is overrun only for the least
-    that gives an interval. How much is sampled never depends on the ratio seen so far.
+    that gives an interval. How much a round samples never depends on the ratio seen so far.
     """
-    rng = random.Random(seed)
-    index, rounds, deadline = 0, 1, math.inf
-    while index < rounds:
+    rng, deadline, calls = random.Random(seed), math.inf, [1, 1]
+    for index in itertools.count():
         opened = clock()
         with open_round() as current:
-            start_up_s = clock() - opened
             deadline = min(deadline, clock() + budget_s)
             sampler = Sampler(current.sides, index, clock)
-            sampler.warm_up(_WARM_UP_SHARE * budget_s, [min(BLOCK_S, budget_s / 50)] * 2)
-            if current.steady_allocator:
-                for first in random_orders(
-                    max(1, int(_SYSTEM_SHARE * budget_s / sampler.pair_s)), rng
-                ):
-                    record(sampler.sample(first))
-                current.steady_allocator()
-                sampler.allocator = "steady"
-                sampler.sample(reference_first=True)  # the heap grows to its full size
-            overhead_s, pair_s = clock() - opened, sampler.pair_s
-            if index == 0:
-                rounds = _plan_rounds(budget_s + start_up_s, overhead_s, pair_s)
-            later = rounds - index - 1
-            sampling_s = (deadline - clock() - later * overhead_s) / (later + 1)
+            sampler.calls = calls
+            system = _make_ready(current, sampler, budget_s, index < _SYSTEM_ROUNDS, rng)
+            for sample in system:
+                record(sample)
+            pair_s = sampler.pair_s
+            overhead_s = clock() - opened - len(system) * pair_s
+            sampling_s = _plan(deadline - clock(), overhead_s, pair_s, is_first=not index)
             for sample in sampler.samples(int(sampling_s / pair_s), deadline - pair_s, rng):
                 record(sample)
-        index += 1
-        if clock() + overhead_s + MIN_PAIRS * pair_s > deadline:
-            return
+            if is_enough() or clock() + overhead_s + MIN_PAIRS * pair_s > deadline:
+                return current.if_last()
 
 
-def _plan_rounds(total_s: float, overhead_s: float, pair_s: float) -> int:
-    round_s = overhead_s + max(_SAMPLING_PER_OVERHEAD * overhead_s, MIN_PAIRS * pair_s)
+def _make_ready(
+    current: Round, sampler: "Sampler", budget_s: float, wants_system: bool, rng: random.Random
+) -> list[Sample]:
+    """Warm both sides up. Return any samples from before the allocator was made steady."""
+    warm_up = partial(sampler.warm_up, _WARM_UP_SHARE * budget_s, [min(BLOCK_S, budget_s / 50)] * 2)
+    system = []
+    if current.steady_allocator and wants_system:
+        warm_up()
+        pairs = max(1, int(min(_SYSTEM_S, budget_s / 40) / sampler.pair_s))
+        system = list(map(sampler.sample, random_orders(pairs, rng)))
+    if current.steady_allocator:
+        current.steady_allocator()
+        sampler.allocator = "steady"
+    if system:
+        sampler.sample(reference_first=True)  # the heap grows to its full size
+    else:
+        warm_up()
+    return system
+
+
+def _plan(left_s: float, overhead_s: float, pair_s: float, is_first: bool) -> float:
+    """Return how long this round samples, so that equal ones fill the rest of the budget."""
+    round_s = overhead_s + max(SAMPLING_PER_OVERHEAD * overhead_s, ROUND_PAIRS * pair_s)
     # One round cannot tell how processes differ, so a second is worth more than its cost in pairs.
-    two_fit = total_s / 2 >= overhead_s + 2 * MIN_PAIRS * pair_s
-    return max(2 if two_fit else 1, min(round(total_s / round_s), _MAX_ROUNDS))
+    two_fit = is_first and left_s >= overhead_s + 4 * MIN_PAIRS * pair_s
+    rounds = max(2 if two_fit else 1, round((left_s + overhead_s) / round_s))
+    return (left_s + overhead_s) / rounds - overhead_s
 
 
 class Sampler:
@@ -122,8 +139,11 @@ class Sampler:
         while not all(steady):
             sample = self.sample(reference_first=True)
             times = [sample.reference.total_s, sample.candidate.total_s]
-            for side, (time_s, block_s) in enumerate(zip(times, blocks_s, strict=True)):
-                old, new = self.calls[side], max(1, round(block_s / time_s))
+            fitting = [block_s / time_s for block_s, time_s in zip(blocks_s, times, strict=True)]
+            # A block's first call finds cold caches, which must weigh the same on both sides.
+            fitting = [max(fitting)] * 2 if max(fitting) < _ALIKE * min(fitting) else fitting
+            for side, time_s in enumerate(times):
+                old, new = self.calls[side], max(1, round(fitting[side]))
                 self.pair_s += time_s * max(0, new - old)
                 # Too short a block is mostly the wait at its end, and says nothing of a call.
                 is_filled = new <= 2 * old

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+COMMENT_FILE = "comment.md"
+
 
 def escaped(text: str) -> str:
     """Keep text from becoming markup, a link or a mention. `a_b` needs nothing."""
@@ -24,3 +26,12 @@ def table_lines(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
         + " |"
         for row in [cells[0], rule, *cells[1:]]
     ]
+
+
+def comment(
+    title: str, rows: Sequence[tuple[str, str]], tables: Sequence[Sequence[Sequence[str]]]
+) -> str:
+    """Return a heading, a labelled item for each row, and those tables that have any."""
+    items = [f"- **{label}:** {escaped(text)}" for label, text in rows]
+    parts = [[f"### {escaped(title)}"], items, *map(table_lines, filter(None, tables))]
+    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"

@@ -52,6 +52,15 @@ def read_run(store: Store, named: str) -> StoredRun:
         )
 
 
+def unfinished_run(store: Store, tag: str, digest: str) -> str | None:
+    """Return the newest run whose tag is this digest, unless it has finished."""
+    client = store.connect()
+    with store.reporting_failure():
+        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+        found = client.search_runs(experiments, f"tags.`{tag}` = '{digest}'", max_results=1)
+    return next((run.info.run_id for run in found if run.info.status != "FINISHED"), None)
+
+
 def fetch_folder(store: Store, run_id: str, name: str, scratch_folder: Path) -> Path:
     """Return where a folder of the run's artifacts can be read. It may not exist."""
     client = store.connect()

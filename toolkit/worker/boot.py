@@ -1,4 +1,4 @@
-"""A worker's entry point: `python boot.py SOCKET_FD PARENT_PID`."""
+"""A worker's entry point: `python boot.py SOCKET_FD PARENT_PID [template]`."""
 
 import ctypes
 import faulthandler
@@ -44,9 +44,15 @@ def import_package() -> None:
 
 
 def main() -> None:
-    socket_fd, parent_pid = map(int, sys.argv[1:])
+    socket_fd, parent_pid = map(int, sys.argv[1:3])
+    is_template = "template" in sys.argv
     del sys.argv[1:]  # a model file may parse arguments
     die_with_parent(parent_pid)
+    if is_template:
+        parent_pid = os.getpid()
+        socket_fd = importlib.import_module(f"{PACKAGE}.worker.template").serve_forks(socket_fd)
+        die_with_parent(parent_pid)
+        importlib.import_module(f"{PACKAGE}.worker.watching").watch_files()
     with suppress(OSError):  # when memory runs out, the kernel should pick us and spare the host
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable()

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from .failures import blame_user
+from .overlay import current_overlay
 from .protocols import ModelSpec
 
 
@@ -45,6 +46,8 @@ def seed_generators(seed: int) -> None:
 
 
 def import_file(path: Path, name: str) -> ModuleType:
+    if overlay := current_overlay():
+        path = overlay.moved(path)
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))  # as when it is run: it may import its neighbours
     module = sys.modules[name] = ModuleType(name)

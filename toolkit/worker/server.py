@@ -22,7 +22,9 @@ from ..core.packages import installed_packages
 from . import wire
 from .failures import is_out_of_memory, log_traceback
 from .models import import_file
+from .overlay import Taken, current_overlay
 from .protocols import Runtime
+from .template import shareable_modules
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's names for mallopt
 
@@ -86,6 +88,14 @@ class Session:
         mallopt = ctypes.CDLL(None).mallopt
         if not (mallopt(_M_TRIM_THRESHOLD, -1) and mallopt(_M_MMAP_MAX, 0)):
             raise RuntimeError("malloc refused the settings. Use --allocator system.")
+
+    def imports(self) -> tuple[list[str], dict[str, str]]:
+        """Return the modules that a template may import ahead, and the variables that they saw."""
+        return shareable_modules(), dict(os.environ)
+
+    def taken(self) -> Taken | None:
+        """Return what it has used of a commit, if it runs one."""
+        return overlay.taken() if (overlay := current_overlay()) else None
 
     def seconds_of(self, method: str) -> float:
         """Return how long the last request of this name took."""

@@ -2,13 +2,10 @@
 
 import resource
 import time
-from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 Phases = dict[str, Callable[[], object]]
 
@@ -61,7 +58,7 @@ def time_block(phases: Phases, synchronize: Callable[[], None], calls: int) -> B
         (_page_faults() - faults_start) / calls,
         tuple(ends[at + 1] - ends[at] for at in range(0, calls, 1 + calls // _KEPT_CALLS)),
     )
-    _wait_until_quiet()
+    wait_until_quiet()
     return block
 
 
@@ -76,39 +73,11 @@ def time_calls(call: Callable[[], object], synchronize: Callable[[], None], call
     return time_block({"call": loop}, synchronize, 1).divided(calls)
 
 
-def time_modules(
-    model: Any, call: Callable[[], object], synchronize: Callable[[], None]
-) -> dict[str, float]:
-    """Return the seconds of one call that each module takes, less those of the modules in it."""
-    seconds: dict[str, float] = defaultdict(float)
-    running, last = [""], 0.0
-
-    def switch(entered: str | None, *_: object) -> None:
-        nonlocal last
-        synchronize()
-        now = time.perf_counter()
-        seconds[running[-1]] += now - last
-        last = now
-        if entered is None:
-            running.pop()
-        else:
-            running.append(entered)
-
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            hooks.enter_context(module.register_forward_pre_hook(partial(switch, name)))
-            hooks.enter_context(module.register_forward_hook(partial(switch, None)))
-        synchronize()
-        last = time.perf_counter()
-        call()
-    return dict(seconds)
-
-
 def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def _wait_until_quiet() -> None:
+def wait_until_quiet() -> None:
     """Let idle threads stop spinning, so that they take no time from the other side's block."""
     deadline = time.perf_counter() + _QUIET_LIMIT_S
     while time.perf_counter() < deadline:

@@ -1,4 +1,4 @@
-"""Has a worker note the files that it uses, and in a rerun import the stored ones."""
+"""Has a worker note the files that it uses, and take those of a stored run or of a commit."""
 
 import json
 import os
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..core.restored import prefer_restored
 from ..core.usage import record_usage
+from .overlay import use_overlay
 
 USAGE_VARIABLE = "SAMERUN_WORKER_USAGE"
 HANDOVER_VARIABLE = "SAMERUN_HANDOVER"
@@ -13,6 +14,7 @@ HANDOVER_VARIABLE = "SAMERUN_HANDOVER"
 
 def watch_files() -> None:
     use_restored_modules()
+    use_overlay()
     if folder := os.environ.get(USAGE_VARIABLE):
         record_usage(folder)
 

@@ -2,7 +2,7 @@
 
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,19 @@ from ...parity.config import BatchConfig, PairConfig, settle_batch, settle_pair
 from ...parity.input_files import RealInputs, real_inputs
 from ...parity.name_map import NameMap, read_name_map
 from ...parity.zoo import ModelSource, function_source, is_pytorch_file, split_models
+from ...provenance.revisions import Commit
+from ...worker.overlay import overlay_variables
 from ...worker.protocols import OWN_DTYPE
+
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # which would lie in the user's tree
+
+
+@dataclass(frozen=True)
+class Revision(Commit):
+    """A commit whose files lie in `folder`, to be taken for those of the working tree's `roots`."""
+
+    folder: Path = field(kw_only=True, repr=False)
+    roots: tuple[Path, ...] = field(kw_only=True, repr=False)
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,8 @@ class CompareConfig(PairConfig, BatchConfig):
     dynamic_axes: tuple[int, ...] | None = None
     quantiser: str = "auto"
     keep_float: tuple[str, ...] = ()
+    base: Revision | None = None  # the reference's code
+    head: Revision | None = field(default=None, repr=False)  # the candidate's, if not today's
 
     @property
     def dtypes(self) -> list[str]:
@@ -50,10 +64,14 @@ class CompareConfig(PairConfig, BatchConfig):
     @property
     def sides(self) -> list[WorkerSpec]:
         live = replace(BACKENDS["torch"], runner="live:LiveRunner")
-        return [
+        specs = [
             replace(spec, backend=live) if self.is_live and not spec.backend.suffix else spec
             for spec in super().sides
         ]
+        for side, revision in enumerate((self.base, self.head) if self.base else ()):
+            variables = overlay_variables(revision.folder, revision.roots) if revision else {}
+            specs[side] = replace(specs[side], variables=variables | _NO_BYTECODE)
+        return specs
 
     def __post_init__(self) -> None:
         """Hold a caller from Python to the ranges that Click holds the command to."""

@@ -18,8 +18,7 @@ from ...core.interrupts import shielded
 from ...core.job import Job
 from ...measure.counts import compared_with, count_operations
 from ...measure.flops import summarise_cost
-from ...measure.speed import Speed, summarise_speed
-from ...measure.timing import Sample, time_pairs
+from ...measure.speed import Speed
 from ...parity.inference.judge import Judge
 from ...parity.lab import Lab
 from ...parity.pair import LARGE_MODEL, count_parameters
@@ -31,12 +30,13 @@ from ...parity.weights import read_weights, save_checkpoint, state_digest
 from ...worker.flops.counters import Counters
 from ...worker.protocols import Inspectable, Layout, Trainable, TrainingBatch
 from ...worker.runners.pytorch import TorchRunner
+from .base import files_of_base, unpaired_parity
 from .config import CompareConfig
 from .examination import Examination
-from .preparation import Preparation
+from .preparation import Preparation, Unpaired
 from .result import CompareResult, SideInfo
 from .shipping import Shipping
-from .step_timer import StepTimer, stage_inference, stage_pair
+from .step_timer import Stage, StepTimer, stage_inference, stage_pair
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,16 @@ class _NoFirstStep(Exception):
 
 class Comparison(Job[CompareResult]):
     _device: str
-    _stage: Callable[[Sequence[Worker]], None]  # makes fresh workers ready to be timed
+    _stage: Stage
 
-    def __init__(self, config: CompareConfig, pool: Pool, folder: Path | None) -> None:
-        """Files are written under `folder`. Without one, none is."""
+    def __init__(
+        self, config: CompareConfig, pool: Pool, folder: Path | None, is_brief: bool = False
+    ) -> None:
+        """Files are written under `folder`. Without one, none is.
+
+        A brief one only judges: it counts nothing, and does not ask which files a commit used.
+        """
+        self._is_brief, self._layers = is_brief, dict[str, str]()
         self.result = CompareResult()
         self._config, self._pool, self._folder = config, pool, folder
 
@@ -106,12 +112,24 @@ class Comparison(Job[CompareResult]):
 
             prepared = Preparation(config, revive, self._spill)
             if all(w.can(Trainable) and w.can(Inspectable) for w in workers) and prepared.build():
-                self._examine(prepared, rule, weights)
+                try:
+                    self._examine(prepared, rule, weights)
+                except Unpaired as error:
+                    if not config.base:
+                        raise
+                    self._note_parity(unpaired_parity(error, prepared.layouts))
+                    self._stage = prepared.staging_apart({})
+                    self._caveat("each side is timed with the weights that it builds")
             else:
                 self._compare_inference(revive, weights)
+            if config.base and not self._is_brief:
+                self.note(changed_files=(used := files_of_base(config, revive()[0])).changed)
+                self.note(caveats=(*self.result.caveats, *used.caveats))
+            if config.time_budget_s or config.head:
+                pool.share_imports(revive())
             if config.is_live:
                 self.note(cost_error="samerun.count_flops counts a live module")
-            else:
+            elif not self._is_brief:
                 log.info("Counting operations")
                 self._count(revive())
 
@@ -141,6 +159,7 @@ class Comparison(Job[CompareResult]):
         self._note_compilers(lab.pair.workers)
         batch = config.batches.training(0, prepared.task.classes)
         self._stage = partial(stage_pair, lab.setup, batch, prepared.trains)
+        self._layers = lab.setup.pairing.layers
         if examination.test:
             self._compile(lab, batch)
             if rule is FLOAT64 and {layout.dtype for layout in layouts} == {"float32"}:
@@ -261,25 +280,18 @@ class Comparison(Job[CompareResult]):
     def _time(self) -> None:
         config = self._config
         steps = "training steps" if self.result.mode == "train" else "inference"
-        log.info("Timing %s for about %g s", steps, config.time_budget_s)
-        timer = StepTimer(self._pool, config.sides, self._device, config.allocator, self._stage)
-        samples: list[Sample] = []
-
-        def record(sample: Sample) -> None:
-            samples.append(sample)
-            if len(samples) == 1 or sample.round != samples[-2].round:
-                log.info("Timing round %d", sample.round + 1)
-
+        log.info("Timing %s for up to %g s", steps, config.time_budget_s)
+        size = self.result.batch_size or config.batch_size
+        layers = None if self.result.parity.verdict == "mismatch" else self._layers
+        timer = StepTimer(self._pool, config, self._device, self._stage, size, layers)
         try:
-            time_pairs(timer.open_round, config.time_budget_s, config.seed, record)
+            timer.run()
         finally:
             with shielded():
-                size = self.result.batch_size or config.batch_size
-                speed = summarise_speed(samples, config.allocator, size, config.margin)
                 loads = {role: median(seconds) for role, seconds in timer.loads_s.items()}
                 sides = {r: replace(s, load_s=loads.get(r)) for r, s in self.result.sides.items()}
                 self.note(memory=timer.memory, sides=sides)
-                self._note_speed(speed)
+                self._note_speed(timer.speed)
 
     def _note_speed(self, speed: Speed) -> None:
         is_void = self.result.parity.verdict == "mismatch"

@@ -17,6 +17,7 @@ from ...parity.rules import RULES, rule_as_built
 from ...parity.verdict import PHASES, Parity, Step, fault_line
 from ...report.cost_text import kind_table
 from ...report.page import COLOURS, embed, new_plot, render
+from ...report.speed_text import share_tables, speed_text
 from ...report.terminal import Table
 from . import report as text
 from .config import CompareConfig
@@ -51,8 +52,9 @@ def compare_page(config: CompareConfig, result: CompareResult, outcome: Outcome)
         faults=list(map(fault_line, parity.faults)),
         names=result.inferred_names and names_text(result.inferred_names),
         agreement=agreement_text(parity),
-        speed_text=text.speed_text(speed),
+        speed_text=speed_text(speed),
         precision_text=text.precision_text(precision),
+        shares=share_tables(speed.modules, speed.operators),
         plots={section: list(map(embed, axes)) for section, axes in drawn.items()},
         tables={
             "checks": _worst_checks(result),

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from ...core.job import Outcome
+from ...report.markdown import COMMENT_FILE, escaped
 from ...runs.context import RunContext
 from ...runs.harness import Plan, execute_child
 from . import report, sweep_report
+from .comment import comment_text
 from .config import CompareConfig
 from .job import Comparison
 from .page import compare_page
@@ -24,9 +26,14 @@ def comparison_plan(context: RunContext, config: CompareConfig) -> Plan[CompareR
         record=partial(compare_record, config),
         summary=partial(report.summary_lines, config),
         report=partial(compare_page, config),
-        complaint=report.complaint,
-        files=lambda r: {NAMES_FILE: names_text(r.inferred_names)} if r.inferred_names else {},
+        complaint=partial(report.complaint, config),
+        files=partial(_files, config),
     )
+
+
+def _files(config: CompareConfig, result: CompareResult) -> dict[str, str]:
+    names = {NAMES_FILE: names_text(result.inferred_names)} if result.inferred_names else {}
+    return {COMMENT_FILE: comment_text(config, result), **names}
 
 
 def sweep_plan(
@@ -34,10 +41,13 @@ def sweep_plan(
 ) -> Plan[SweepResult]:
     """Each model comes with the settings in which its own run differs from the command line."""
     configs = [config for _, config in models]
+    comments: list[str] = []
 
     def run_one(index: int) -> tuple[Outcome | None, CompareResult, Exception | None]:
         child = context.child(models[index][0])
         outcome, failure = execute_child(child, plan := comparison_plan(child, configs[index]))
+        heading = f"**{escaped(f'This comparison failed: {failure}')}**\n\n" if failure else ""
+        comments.append(heading + comment_text(configs[index], plan.job.result))
         return outcome, plan.job.result, failure
 
     return Plan(
@@ -47,5 +57,6 @@ def sweep_plan(
         record=sweep_record,
         summary=partial(sweep_report.summary_lines, configs),
         report=partial(sweep_report.sweep_page, configs),
-        complaint=sweep_report.complaint,
+        complaint=partial(sweep_report.complaint, configs),
+        files=lambda _: {COMMENT_FILE: "\n".join(comments)},
     )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ...backends.proxy import Worker, together
@@ -34,10 +35,15 @@ from ...parity.zoo import names_between
 from ...worker.conversion import WeightConverter
 from ...worker.protocols import Scene
 from .config import CompareConfig
+from .step_timer import Stage, stage_apart
 
 log = logging.getLogger(__name__)
 
 _SAME_WEIGHTS = 1e-6
+
+
+class Unpaired(PairingError):
+    """The two models do not have the same weights, under any names."""
 
 
 @dataclass
@@ -54,15 +60,15 @@ class Preparation:
         """Build each model as it is, and say whether both can be widened: none is quantised."""
         config, self._workers = self.config, self.revive()
         example = config.batches.inputs(Stream.EVALUATION)
-        self._models = [replace(model, example=example) for model in config.models]
+        self.models = [replace(model, example=example) for model in config.models]
         if "int8" in config.dtypes:
             return False
-        self.layouts = load_models(self._workers, self._models, config.seed, config.dtypes)
+        self.layouts = load_models(self._workers, self.models, config.seed, config.dtypes)
         return all(layout.dtype != "int8" for layout in self.layouts)
 
     def choose_task(self) -> None:
         self.task, self.trains = self._possible_task()
-        self._models = self.task.fitted(self._models)
+        self.models = self.task.fitted(self.models)
         self.untested += self.task.outputs.untested
         check_memory(self.layouts, self.trains)
 
@@ -90,6 +96,10 @@ class Preparation:
         self.untested.append(f"training, because {obstacle}")
         return agree_on_task(sides, batches, "eval"), False
 
+    def staging_apart(self, weights: Tensors) -> Stage:
+        batch = self.config.batches.training(0, self.task.classes)
+        return partial(stage_apart, self.config, self.models, weights, batch, self.trains)
+
     def widen(self, rule: Rule, weights: Tensors) -> tuple[Lab, Constants]:
         """Return a pair in the rule's dtype, which holds its start."""
         config, narrow = self.config, coarsest([layout.dtype for layout in self.layouts])
@@ -109,7 +119,7 @@ class Preparation:
                 else make_start(reference, config.batches, self.spill)
             )
         setup = Setup(
-            self._models, config.seed, config.dtypes, Pairing([], {}), self.start, via=self._via
+            self.models, config.seed, config.dtypes, Pairing([], {}), self.start, via=self._via
         )
         if config.own_weights or config.convert:
             setup, constants = self._unsynced(setup, built)
@@ -120,8 +130,8 @@ class Preparation:
 
     def _names(self, try_out: Callable[[NameMap], list[Observation]] | None) -> NameMap:
         frameworks = [worker.spec.backend.framework for worker in self._workers]
-        if self._models[1].names is not None or names_between(self._models, frameworks).rules:
-            return names_between(self._models, frameworks)
+        if self.models[1].names is not None or names_between(self.models, frameworks).rules:
+            return names_between(self.models, frameworks)
         scene = Scene(self.config.batches.inputs(Stream.EVALUATION))
         names = infer_names(self._workers, self.layouts, scene, try_out)
         self.inferred = names if names.rules or names.transposed else None
@@ -144,7 +154,10 @@ class Preparation:
     def _synced(
         self, setup: Setup, built: Survey, loaded: Collection[str]
     ) -> tuple[Setup, Constants]:
-        pair = self._pair(self._names(self._try_out))
+        try:
+            pair = self._pair(self._names(self._try_out))
+        except PairingError as error:
+            raise Unpaired(str(error)) from error
         pair.candidate.write_state(built.buffers[1])  # which a trial may have replaced
         scene = Scene(self.config.batches.inputs(Stream.TRAINING), "train")
         constants = sort_buffers(
@@ -157,7 +170,7 @@ class Preparation:
 
     def _with_another_seed(self, side: int) -> Survey | None:
         """Build a side with another seed, and then as it was."""
-        workers, models = self._workers[side : side + 1], self._models[side : side + 1]
+        workers, models = self._workers[side : side + 1], self.models[side : side + 1]
         if models[0].live:
             return None
         for seed in ((self.config.seed + 1) % 2**32, self.config.seed):
@@ -183,9 +196,9 @@ class Preparation:
         if were_built_alike(built.moments, pair):
             return []
         replaced = "were replaced by the reference's, so only the code was compared"
-        if self._models[1].live:
+        if self.models[1].live:
             return [f'the candidate\'s weights differ and {replaced}. weights="own" tests them too']
-        other = self._with_another_seed(1) if self._models[1].path else None
+        other = self._with_another_seed(1) if self.models[1].path else None
         varied = [(name, found) for name, found in built.moments[1].items() if found[1]]
         if other and 2 * sum(other.moments[0][name] == found for name, found in varied) > len(
             varied
@@ -206,7 +219,7 @@ class Preparation:
             ]
             setup = replace(setup, start={name: built.buffers[0][name] for name in saved[0]})
             own = {name: built.buffers[1][name] for name in saved[1]}
-        names = self._models[1].names or NameMap()
+        names = self.models[1].names or NameMap()
         pairing = Pairing([], pair_layers(ours, theirs, names, {}))
         with suppress(InputError):
             pairing = pair_names(ours, theirs, self._names(None))

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ...backends.registry import ROLES
-from ...measure.speed import Speed
+from ...core.errors import some
 from ...parity.precision import Precision
 from ...report.cost_text import counter_table, uncounted_text
+from ...report.speed_text import longer_text, share_tables, speed_text
 from ...report.terminal import Table, batch_text, figure, ratio_text, table_lines
 from .config import CompareConfig
 from .result import CompareResult
@@ -14,6 +15,8 @@ from .words import detail_lines, name_lines, note_lines
 
 def title(config: CompareConfig) -> str:
     ours, theirs = (side_name(config, role) for role in ROLES)
+    if config.base:
+        return f"{config.candidate_model}: {config.base} vs the working tree"
     if config.model == config.candidate_model:
         return f"{config.model}: {ours} vs {theirs}"
     return f"{config.model} ({ours}) vs {config.candidate_model} ({theirs})"
@@ -24,9 +27,12 @@ def side_name(config: CompareConfig, role: str) -> str:
     return " ".join(filter(None, chosen))
 
 
-def complaint(result: CompareResult) -> str | None:
-    verdict = result.parity.verdict
-    return None if verdict == "match" else f"parity is {verdict}"
+def complaint(config: CompareConfig, result: CompareResult) -> str | None:
+    if result.parity.verdict != "match":
+        return f"parity is {result.parity.verdict}"
+    return (
+        "the working tree is slower" if config.base and result.speed.verdict == "slower" else None
+    )
 
 
 def setup_text(config: CompareConfig, result: CompareResult) -> str:
@@ -52,18 +58,6 @@ def sides_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         return []
     named = (f"{s.backend} {s.version} (Python {s.python})" for s in result.sides.values())
     return [f"Sides      {' against '.join(named)}"]
-
-
-def speed_text(speed: Speed) -> str:
-    if speed.verdict == "void":
-        return "the sides do not compute the same thing"
-    if speed.ratio is None or speed.interval is None:
-        return "not measured"
-    low, high = speed.interval
-    return (
-        f"the candidate takes {speed.ratio:.2f}× the reference's time "
-        f"({speed.confidence:.0%} interval {low:.2f} to {high:.2f})"
-    )
 
 
 def precision_text(precision: Precision) -> str:
@@ -104,11 +98,10 @@ def notes(config: CompareConfig, result: CompareResult) -> list[str]:
             "so their training was not tested"
         )
     speed = result.speed
-    if speed.verdict == "inconclusive" and speed.sides:
-        margin = f"{100 * config.margin:g}%"
-        found.append(
-            f"the interval crosses the margin of {margin}; a larger --time-budget narrows it"
-        )
+    if speed.verdict != "void" and (longer := longer_text([speed.more_s])):
+        crosses = f"crosses the margin of {100 * config.margin:g}%"
+        lack = crosses if speed.verdict == "inconclusive" else "is wider than --precision"
+        found.append(f"the interval {lack}; {longer}")
     return found
 
 
@@ -172,10 +165,12 @@ def summary_lines(config: CompareConfig, result: CompareResult) -> list[str]:
         *detail_lines(result.parity),
         *([f"Precision  {precision_text(result.precision)}"] if result.mode == "train" else []),
         *sides_lines(config, result),
+        *([f"Changed    {some(list(result.changed_files))}"] if result.changed_files else []),
         f"Set-up     {setup_text(config, result)}",
         *name_lines(result.inferred_names),
         *note_lines(result.parity, notes(config, result)),
     ]
-    for table in filter(None, (speed_table(result), count_table(result))):
+    shares = share_tables(result.speed.modules, result.speed.operators)
+    for table in filter(None, (speed_table(result), *shares, count_table(result))):
         lines += ["", *table_lines(table)]
     return lines

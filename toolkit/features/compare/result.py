@@ -53,6 +53,7 @@ class CompareResult:
     mode: Literal["train", "infer"] = "train"
     inferred_names: dict[str, str | list[str]] | None = None  # a name map, as its file holds it
     batch_size: int | None = None  # where a side can only infer, since a graph may fix it
+    changed_files: tuple[str, ...] | None = None  # of those that the model uses at --base
 
     def __repr__(self) -> str:
         """Return the findings in words, as a notebook or a failed test should show them."""
@@ -71,6 +72,7 @@ class CompareResult:
             "caveats",
             "float64_error",
             "cost_error",
+            "changed_files",
             "counts",
             "parity.reason",
             "parity.untested",

@@ -23,8 +23,13 @@ def title(configs: Sequence[CompareConfig]) -> str:
     return f"{len(configs)} models: {configs[0].reference} vs {configs[0].candidate}"
 
 
-def complaint(result: SweepResult) -> str | None:
-    return None if result.parity.verdict == "match" else f"only {result.parity.reason}"
+def complaint(configs: Sequence[CompareConfig], result: SweepResult) -> str | None:
+    if result.parity.verdict != "match":
+        return f"only {result.parity.reason}"
+    slower = [row.model for row in result.models if row.speed.verdict == "slower"]
+    return (
+        f"the working tree is slower: {', '.join(slower)}" if configs[0].base and slower else None
+    )
 
 
 def summary_lines(configs: Sequence[CompareConfig], result: SweepResult) -> list[str]:

@@ -1,6 +1,7 @@
 """Offers operators' calls to the timing engine, and turns its samples into figures."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from ...backends.proxy import WorkerSpec
 from ...backends.registry import ROLES
 from ...measure.ratios import SpeedVerdict, judge_together
 from ...measure.speed import by_round
+from ...measure.stopping import Goal, more_seconds
 from ...measure.suite import ROUNDS, Untimeable, time_suite
 from ...measure.timing import Sample, TimedSide
 from ...worker.stopwatch import Block
@@ -61,6 +63,7 @@ class OpTiming:
     sides: dict[str, OpSpeed] = field(default_factory=dict)
     error: str | None = None
     samples: list[list[tuple[float, float]]] = field(default_factory=list)  # seconds, by round
+    more_s: float | None = None  # of budget, for a verdict or for the precision that was asked for
 
 
 @dataclass
@@ -93,6 +96,7 @@ class OpTimer:
     def __init__(self, config: OpsConfig, pool: Pool, device: str) -> None:
         self._config, self._pool, self._specs, self._device = config, pool, config.sides, device
         self._items: list[_Item] = []
+        self._spent_s = 0.0
         self._threads = sorted({1, config.threads}) if device == "cpu" else [config.threads]
 
     def add(self, sides: Benches, case: Case, checked: CaseResult) -> None:
@@ -109,22 +113,27 @@ class OpTimer:
 
     def run(self) -> None:
         config, total_s = self._config, self._config.time_budget_s
+        goal = Goal.of(config.margin, config.precision, _PROCESS_SPREAD[config.allocator])
         for threads in self._threads if self._items else ():
             items = [item for item in self._items if item.threads == threads]
             auto_s = AUTO_BUDGET_S * len(items) + _AUTO_START_UP_S * (ROUNDS - 1)
             budget_s = auto_s if total_s is None else total_s / len(self._threads)
             log.info(
-                "Timing %d calls on %d threads for about %.0f s", len(items), threads, budget_s
+                "Timing %d calls on %d threads for up to %.0f s", len(items), threads, budget_s
             )
-            time_suite(
-                partial(self._open_round, threads),
-                items,
-                budget_s,
-                blocks_s=[block_s(spec, self._device) for spec in self._specs],
-                allocator=config.allocator,
-                seed=config.seed,
-                record=lambda item, sample: item.samples.append(sample),
-            )
+            specs, started = [replace(s, threads=threads) for s in self._specs], time.monotonic()
+            with self._pool.forking(specs, self._device):
+                time_suite(
+                    partial(self._open_round, threads),
+                    items,
+                    budget_s,
+                    blocks_s=[block_s(spec, self._device) for spec in self._specs],
+                    allocator=config.allocator,
+                    seed=config.seed,
+                    record=lambda item, sample: item.samples.append(sample),
+                    is_enough=lambda item: goal.is_met(by_round(item.samples)),
+                )
+            self._spent_s += time.monotonic() - started
             self._profile(items)
 
     def timings(self) -> tuple[OpTiming, ...]:
@@ -143,6 +152,9 @@ class OpTimer:
                 {role: _side_speed(item, role) for role in ROLES if item.samples},
                 item.error,
                 samples,
+                more_seconds(ratio, self._spent_s, self._config.margin, self._config.precision)
+                if ratio and item.checked.parity != "mismatch"
+                else None,
             )
             for item, samples, (ratio, verdict) in zip(self._items, rounds, judged, strict=True)
         )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import geometric_mean
 
+from ...report.speed_text import longer_text
 from ...report.terminal import Table, figure, ratio_text, sides_text, table_lines
 from .checking import CaseResult
 from .config import OpsConfig
@@ -81,6 +82,8 @@ def summary_lines(config: OpsConfig, result: OpsResult) -> list[str]:
         f"Speed      {speed_text(result)}",
         f"Set-up     {setup_text(config, result)}",
     ]
+    if longer := longer_text(timing.more_s for timing in result.timings):
+        lines.append(f"Note       {longer}")
     if share := shares(result.coverage):
         lines.append(
             f"Coverage   of {len(result.coverage)} public names, the candidate has "

@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...core.arrays import Array
+from ...worker.breakdown import ModuleClock
 from ...worker.checkpoints import CheckpointReader
 from ...worker.flops.count import Counted, count_macs
 from ...worker.runners.eager.adapter import Adapter
-from ...worker.stopwatch import Block, time_block, time_calls, time_modules
+from ...worker.stopwatch import Block, time_block, time_calls
 from .design import LAYER_SIZE, CloudDesign, Revision
 from .network import binary
 from .network.model import Search, Segmentor
@@ -83,7 +84,8 @@ class CloudWorker:
             for module in network.modules()
             if isinstance(module, Search)
         ]
-        seconds = time_modules(network, partial(network, *self._inputs), self._adapter.synchronize)
+        clock = ModuleClock(self._adapter.lib, network, self._adapter.synchronize)
+        seconds = clock.time(partial(network, *self._inputs))
         for hook in hooks:
             hook.remove()
         return seconds, tuple(voxels)

@@ -1,7 +1,7 @@
 """What `speed` is asked to do, and the rows that follow from it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
@@ -12,6 +12,8 @@ from ...core.defaults import RowKind
 from ...core.errors import InputError
 from ...core.files import Locate
 from ...measure.ratios import Ratio
+from ...measure.speed import PROCESS_SPREAD
+from ...measure.stopping import Goal
 from ...parity.batches import batch_form
 from ...parity.config import PairConfig, settle_pair
 from ...parity.name_map import read_name_map
@@ -61,6 +63,14 @@ class SpeedConfig(PairConfig):
         shrinks = device == "cpu" and is_free and self.model.function in ZOO
         own = (3, CPU_SIDE_PX, CPU_SIDE_PX) if shrinks else self.model.input_shape
         return self.input_shape or own
+
+    def goal(self, task: RowTask) -> Goal:
+        """A row's mark must be as clear as its verdict."""
+        goal = Goal.of(self.margin, self.precision, PROCESS_SPREAD[self.allocator])
+        limits = [1 / least for least in [self.least_speed.get(task.kind)] if least]
+        if before := self.baseline_ratios.get(task.name):
+            limits.append(before.ratio * (1 + self.margin))
+        return goal if self.precision else replace(goal, edges=(*goal.edges, *limits))
 
     @property
     def tasks(self) -> list[RowTask]:

@@ -1,6 +1,7 @@
 """The speed table from start to end: one step of parity, then each kind of row."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from ...core.errors import InputError, WorkerError, WorkerExhausted
 from ...core.files import scratch
 from ...core.interrupts import shielded
 from ...core.job import Job
+from ...measure.speed import by_round
 from ...measure.suite import time_suite
 from ...measure.timing import BLOCK_S, Sample
 from ...parity.batches import Batches
@@ -41,7 +43,8 @@ class SpeedTable(Job[SpeedResult]):
         device = choose_device(self._pool, config.device, config.sides)
         self.note(device=device, input_shape=config.shape_on(device.name))
         rounds = Rounds(config, self._pool, device.name, self._workload(device.name))
-        self._time("step", rounds.steps)
+        with self._pool.forking(config.sides, device.name):
+            self._time("step", rounds.steps)
         if config.world_size > 1:
             if any(spec.backend.framework == "oneflow" for spec in config.sides):
                 log.info("OneFlow's DDP listens on every network interface while it runs")
@@ -66,6 +69,7 @@ class SpeedTable(Job[SpeedResult]):
                 smallest = replace(batches, size=min(config.batch_sizes))
                 pair.task(smallest)
             work = Workload(models, make_start(pair, batches), shape, task.classes)
+            self._pool.share_imports(workers)
             log.info("Checking one step in float64")
             try:
                 (pair := build(models, dtype="float64")).load(work.state)
@@ -85,7 +89,8 @@ class SpeedTable(Job[SpeedResult]):
         total = sum(_BUDGET_WEIGHTS[task.kind] for task in config.tasks)
         budget_s = config.time_budget_s * _BUDGET_WEIGHTS[kind] * len(tasks) / total
         samples: dict[RowTask, list[Sample]] = {task: [] for task in tasks}
-        log.info("Timing %d %s rows for about %.0f s", len(tasks), kind, budget_s)
+        log.info("Timing %d %s rows for up to %.0f s", len(tasks), kind, budget_s)
+        started = time.monotonic()
         try:
             time_suite(
                 open_round,
@@ -95,9 +100,11 @@ class SpeedTable(Job[SpeedResult]):
                 allocator=config.allocator,
                 seed=config.seed,
                 record=lambda task, sample: samples[task].append(sample),
+                is_enough=lambda task: config.goal(task).is_met(by_round(samples[task])),
             )
         finally:
             with shielded():
+                spent_s = time.monotonic() - started
                 is_void = kind != "loader" and self.result.parity == "mismatch"
-                rows = (make_row(config, task, samples[task], is_void) for task in tasks)
+                rows = (make_row(config, task, samples[task], is_void, spent_s) for task in tasks)
                 self.note(rows=(*self.result.rows, *rows))

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from ...core.job import Outcome
 from ...report import markdown
 from ...report.page import COLOURS, embed, ratio_plot, render
+from ...report.speed_text import longer_text
 from ...report.terminal import Table, figure, ratio_text, sides_text, table_lines
 from .config import SpeedConfig
 from .result import SpeedResult, SpeedRow, worst_mark
@@ -36,6 +37,8 @@ def summary_lines(config: SpeedConfig, result: SpeedResult) -> list[str]:
         f"Parity     {_parity_text(result)}",
         f"Set-up     {_setup_text(config, result)}",
     ]
+    if longer := longer_text(row.more_s for row in result.rows):
+        lines.append(f"Note       {longer}")
     return [*lines, "", *table_lines(_table(config, result))] if result.rows else lines
 
 

@@ -33,6 +33,7 @@ class SpeedRow:
     least_speed: float | None = None
     against_baseline: Ratio | None = None  # relative speed over the baseline's
     mark: Mark | None = None  # None with nothing to hold it against
+    more_s: float | None = None  # of budget, for a verdict or for the precision that was asked for
     samples: tuple[Sample, ...] = ()
 
 
@@ -51,9 +52,15 @@ class SpeedResult:
 
 
 def make_row(
-    config: SpeedConfig, task: RowTask, samples: Sequence[Sample], is_void: bool
+    config: SpeedConfig,
+    task: RowTask,
+    samples: Sequence[Sample],
+    is_void: bool,
+    spent_s: float | None = None,
 ) -> SpeedRow:
-    speed = summarise_speed(samples, config.allocator, task.batch_size, config.margin)
+    speed = summarise_speed(
+        samples, config.allocator, task.batch_size, config.margin, spent_s, config.precision
+    )
     row = SpeedRow(
         **vars(task), least_speed=config.least_speed.get(task.kind), samples=tuple(samples)
     )
@@ -75,6 +82,7 @@ def make_row(
         relative_speed=relative.ratio,
         relative_interval=relative.interval,
         against_baseline=change,
+        more_s=None if is_void else speed.more_s,
         mark="fail" if is_void else worst_mark(marks),
     )
 

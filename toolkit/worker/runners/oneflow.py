@@ -62,7 +62,7 @@ class GraphRunner(OneFlowRunner):
         return list(self._inference(inputs)())
 
     def stage_inference(self, inputs: Inputs) -> None:
-        self._phases = {"forward": self._inference(inputs)}
+        self.phases = {"forward": self._inference(inputs)}
 
     def _inference(self, inputs: Inputs) -> Callable[[], Any]:
         self._begin("eval")
@@ -79,11 +79,11 @@ class GraphRunner(OneFlowRunner):
             "steady"
         )  # a graph built over parameters that hold gradients never updates them
         graph = self._graph("step", build, lambda _: list(self._parameters.values()))
-        self._phases = {"graph": partial(graph, self._input(batch.inputs), self._labels(batch))}
+        self.phases = {"graph": partial(graph, self._input(batch.inputs), self._labels(batch))}
 
     def compile_step(self, batch: TrainingBatch) -> float:
         self.stage_training(batch)  # the step trains, so the caller must load the weights again
-        return self._first_run_extra_s(self._phases["graph"])
+        return self._first_run_extra_s(self.phases["graph"])
 
     def caveats(self) -> list[str]:
         counters = (

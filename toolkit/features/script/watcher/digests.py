@@ -82,11 +82,11 @@ class Digester:
             "python_random": self._of_bytes(_PYTHON_STATE),
             "torch_random": self.of_values(states),
         }
-        bits = getattr(getattr(numpy, "_rand", None), "_bit_generator", None)
+        bits: Any = getattr(getattr(numpy, "_rand", None), "_bit_generator", None)
         if type(bits).__name__ == "MT19937":  # its `state` would take 40 microseconds
             found["numpy_random"] = self._of_bytes(
                 _bytes_at(bits.ctypes.state_address, _MT19937_BYTES)
-            )  # type: ignore[union-attr]
+            )
         elif bits is not None:
             found["numpy_random"] = self.of(bits.state)
         return found

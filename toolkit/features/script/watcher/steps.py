@@ -209,7 +209,7 @@ class StepRecorder:
             named = [{n: v for n, v in group.items() if n not in _NOT_SETTINGS} for group in groups]
             self._settings = settings, (digest := self._digest.of(named))
         ends = (filter(None, map(optimizer.state.get, p)) for p in (parameters, parameters[::-1]))
-        sample = [next(end, {}) for end in ends]
+        sample: list[Any] = [next(end, {}) for end in ends]
         state = [held[name] for held in sample for name in sorted(held, key=str)]
         return {
             "weights": self._digest.of_values(parameters),

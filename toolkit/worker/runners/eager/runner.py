@@ -156,7 +156,7 @@ class EagerRunner(Inspecting, Trainable):
             self._step(optimizer)
             optimizer.zero_grad(set_to_none=True)
 
-        self._phases: Phases = {
+        self.phases: Phases = {
             "forward": forward,
             "backward": lambda: losses.pop().backward(),
             "optimizer": optimize,
@@ -170,10 +170,10 @@ class EagerRunner(Inspecting, Trainable):
             with self.lib.no_grad():
                 self._callable(*args, **kwargs)
 
-        self._phases = {"forward": forward}
+        self.phases = {"forward": forward}
 
     def time_block(self, calls: int) -> Block:
-        return time_block(self._phases, self.synchronize, calls)
+        return time_block(self.phases, self.synchronize, calls)
 
     def distribute(self, batch: TrainingBatch) -> int:
         """From now on, average the gradients with the ranks that have been joined.

@@ -1,0 +1,1 @@
+"""`samerun bisect`: the commit at which a model's results or its speed changed."""
