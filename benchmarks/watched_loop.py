@@ -5,6 +5,7 @@ the peak memory so far, in KB.
 """
 
 import itertools
+import os
 import resource
 import sys
 import time
@@ -29,6 +30,7 @@ def mlp() -> nn.Module:
 def main(name: str) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # each core has slow spells of its own
     build, inputs, batch_size = {
         "resnet18": (torchvision.models.resnet18, torch.randn(256, 3, 64, 64), 32),
         "transformer": (transformer, torch.randint(1000, (256, 64)), 16),

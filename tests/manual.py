@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from support import PTV3, ROOT, TINY, patched_python, ptv3_model
+from support import PTV3, ROOT, TINY, git, patched_python, ptv3_model
 
 from toolkit.features.crnn.fonts import shipped_fonts
 from toolkit.features.crnn.generator import Generator
@@ -23,6 +23,7 @@ _CRNN = "samples=64 val_samples=8 epochs=1 lengths=2,4 fonts=auto corpus=none wo
 _SPEED = "model=net.py:build input_shape=3,32,32 batch_sizes=2 loader_workers=none time_budget=1"
 SMALL = {
     "compare": "steps=1 time_budget=1 input_shape=3,32,32 batch_size=4",
+    "bisect": "steps=1 time_budget=1 input_shape=3,32,32 probes=none",
     "flops": "input_shape=3,32,32 oneflow_model=none",
     "profile-ops": "time_budget=1",
     "speed": _SPEED,
@@ -77,6 +78,7 @@ def write_files(folder):
     shutil.copytree(ROOT / "configs", folder / "configs")
     for name in ("net.py", "port.py"):
         (folder / name).write_text(_MODEL)
+    git(folder, "init", "add net.py tiny.py", *["commit --allow-empty -m start"] * 3)
     (folder / "train.py").write_text(_TRAINING)
     shapes = {"0.weight": (4, 3, 3, 3), "0.bias": (4,), "4.weight": (5, 16), "4.bias": (5,)}
     torch.save({name: torch.randn(shape) / 4 for name, shape in shapes.items()}, folder / "net.pt")

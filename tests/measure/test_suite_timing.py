@@ -57,7 +57,7 @@ def test_slow_and_fast_items_all_get_every_round_within_the_budget():
 def test_a_settled_item_leaves_its_share_to_the_others():
     samples, used_s = timed([0.1, 0.1], 100, enough=0)
     assert len(by_round(samples[0])) == 1 < ROUNDS < len(by_round(samples[1])) and used_s > 90
-    assert timed([0.1], 100, enough=0)[1] < 10
+    assert timed([0.1], 100, enough=0)[1] < 20
 
 
 def test_too_small_a_budget_is_overrun_for_one_least_round_only():

@@ -17,7 +17,7 @@ from toolkit.measure.ratios import Ratio, estimate_ratio, speed_verdict
 from toolkit.measure.shares import largest_shares
 from toolkit.measure.speed import PROCESS_SPREAD, by_round, summarise_speed
 from toolkit.measure.stopping import Goal, more_seconds
-from toolkit.measure.timing import MIN_PAIRS, Round, time_pairs
+from toolkit.measure.timing import MIN_PAIRS, Round, Sample, time_pairs
 from toolkit.worker import stopwatch
 from toolkit.worker.stopwatch import Block
 
@@ -102,7 +102,7 @@ def test_a_clear_case_stops_soon_and_one_at_the_margin_does_not():
     goal = Goal.of(0.03, None, 0.01)
     clear, doubtful = (noisy_machine(ratio, 0).time(50, goal) for ratio in (2, 1.03))
     assert (clear.verdict, doubtful.verdict) == ("slower", "inconclusive")
-    assert clear.seconds < 15 and doubtful.seconds > 45 and clear.more_s == 0 < doubtful.more_s
+    assert clear.seconds < 20 and doubtful.seconds > 45 and clear.more_s == 0 < doubtful.more_s
 
 
 def test_a_precision_is_reached_and_half_of_it_takes_about_four_times_as_long():
@@ -125,6 +125,17 @@ def test_the_interval_holds_the_truth_when_sampling_stops_by_itself(precision):
     intervals = [sampled() for _ in range(200)]
     assert sum(low <= truth <= high for low, high in intervals) >= 0.93 * 200
     assert sum(low > 1.03 for low, _ in intervals) <= 0.035 * 200
+
+
+def test_a_cost_in_every_tenth_step_is_not_trimmed_into_an_equivalent():
+    def block(seconds):
+        return Block(1, {"all": seconds}, seconds, 0)
+
+    samples = [
+        Sample(n // 10, "steady", True, block(1), block(1 if n % 10 else 3)) for n in range(80)
+    ]
+    speed = summarise_speed(samples, "steady", 1, 0.03)
+    assert (speed.verdict, speed.mean_ratio) == ("inconclusive", pytest.approx(1.2))
 
 
 def test_how_much_longer_follows_the_square_law():

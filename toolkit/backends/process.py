@@ -5,10 +5,12 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
+
+import psutil
 
 from ..core.errors import WorkerError, WorkerExhausted
 from ..core.interrupts import shielded
@@ -98,7 +100,24 @@ class ProcessWorker(Worker):
 
     def _send(self, request: Request) -> None:
         self._deadline = time.monotonic() + self.spec.timeout_s
-        wire.send(self._write, request)
+        with self._woken_on(self.next_core):
+            self.next_core = None
+            wire.send(self._write, request)
+
+    def core(self) -> int | None:
+        with suppress(psutil.Error, AttributeError):  # it has ended, or this is not Linux
+            return psutil.Process(self.pid).cpu_num()
+        return None
+
+    @contextmanager
+    def _woken_on(self, core: int | None) -> Iterator[None]:
+        with ExitStack() as stack:
+            with suppress(OSError):
+                if core is not None and core in (allowed := os.sched_getaffinity(self.pid)):
+                    os.sched_setaffinity(self.pid, {core})
+                    stack.enter_context(suppress(ProcessLookupError))
+                    stack.callback(os.sched_setaffinity, self.pid, allowed)
+            yield
 
     def _receive(self) -> Any:
         return wire.receive(lambda view: self._transfer(self._socket.recv_into, view))

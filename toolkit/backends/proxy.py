@@ -43,6 +43,7 @@ class Worker(ABC):
     info: WorkerInfo  # once it has started
     pid: int
     alive: bool
+    next_core: int | None = None  # on which it is to start its next request
 
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
@@ -52,6 +53,10 @@ class Worker(ABC):
 
     def __str__(self) -> str:
         return f"The {self.spec.role} worker ({self.spec.backend.name})"
+
+    def core(self) -> int | None:
+        """Return the one on which it last ran, where that can be known and matters."""
+        return None
 
     def can(self, protocol: type) -> bool:
         return protocol.__name__ in self.info.protocols

@@ -44,6 +44,16 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
     return posterior.ratio() if posterior else None
 
 
+def untrimmed_ratio(rounds: Sequence[ArrayLike]) -> Ratio | None:
+    """Compare each round's whole times. That is noisier, but sees a cost that few steps have."""
+    logs = [np.diff(np.log(np.sum(times, axis=0))).item() for times in rounds]
+    if len(logs) < 3:
+        return None
+    half = scipy.stats.t.ppf((1 + CONFIDENCE) / 2, len(logs) - 1) * scipy.stats.sem(logs)
+    low, middle, high = np.exp(np.mean(logs) + np.array([-half, 0, half])).tolist()
+    return Ratio(middle, (low, high))
+
+
 def judge_together(
     comparisons: Sequence[Sequence[ArrayLike]], spread: float, margin: float
 ) -> list[tuple[Ratio | None, SpeedVerdict]]:

@@ -16,6 +16,7 @@ from .ratios import (
     estimate_ratio,
     posterior_of,
     speed_verdict,
+    untrimmed_ratio,
 )
 from .shares import Share
 from .stopping import more_seconds
@@ -52,6 +53,7 @@ class Speed:
     seconds: float | None = None  # of sampling
     more_s: float | None = None  # that a verdict, or the precision that was asked for, would take
     noise: Noise | None = None
+    mean_ratio: float | None = None  # of all the time, given where that belies the usual step's
     modules: tuple[Share, ...] = ()  # that account for `faster` or `slower`
     operators: tuple[Share, ...] = ()
     samples: tuple[Sample, ...] = ()
@@ -91,9 +93,13 @@ def summarise_speed(
     whole = posterior.ratio()
     ours, theirs = samples[0].reference.phases_s, samples[0].candidate.phases_s
     phases = {name: ratio_of(_phase(name)) for name in ours if name in theirs}  # a graph has one
+    verdict, mean = speed_verdict(whole.interval, margin), untrimmed_ratio(by_round(samples))
+    on_average = speed_verdict(mean.interval, margin) if mean else verdict
+    is_belied = on_average in ("faster", "slower") and verdict not in (on_average, "inconclusive")
     return replace(
         unjudged,
-        verdict=speed_verdict(whole.interval, margin),
+        verdict="inconclusive" if is_belied else verdict,
+        mean_ratio=mean.ratio if mean and is_belied else None,
         ratio=whole.ratio,
         interval=whole.interval,
         rounds=len({sample.round for sample in samples}),

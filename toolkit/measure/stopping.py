@@ -7,13 +7,13 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from .ratios import Ratio, posterior_of
+from .ratios import Ratio, estimate_ratio, posterior_of
 
-MIN_ROUNDS = 3
 # The interval is looked at after each round, so a verdict that ends the sampling must be far
 # surer than one that is given at the end.
 _DOUBT = 0.0005
 _FINEST, _COARSEST, _OF_THE_EFFECT = 0.01, 0.05, 0.25
+_NEARLY = 1.2
 _HOPELESS = 100  # times as long
 
 
@@ -34,18 +34,16 @@ class Goal:
         return cls(() if precision else (1 / (1 + margin), 1 + margin), precision, spread)
 
     def is_met(self, rounds: Sequence[ArrayLike]) -> bool:
-        """It must hold with the last round and without, or a lucky calm would end the sampling."""
-        return len(rounds) >= MIN_ROUNDS and self._holds(rounds) and self._holds(rounds[:-1], 1.2)
-
-    def _holds(self, rounds: Sequence[ArrayLike], leeway: float = 1) -> bool:
-        if not (posterior := posterior_of(rounds, self.spread)):
+        if len(rounds) < 2 or not (posterior := posterior_of(rounds, self.spread)):
             return False
-        chances = (posterior.below(math.log(edge)) for edge in self.edges if leeway == 1)
-        if any(_DOUBT < chance < 1 - _DOUBT for chance in chances):
+        if any(_DOUBT < posterior.below(math.log(edge)) < 1 - _DOUBT for edge in self.edges):
             return False
         found = posterior.ratio()
         fitting = min(max(_OF_THE_EFFECT * abs(math.log(found.ratio)), _FINEST), _COARSEST)
-        return found.precision <= (self.precision or fitting) * (leeway if rounds[2:] else math.inf)
+        wanted = self.precision or fitting
+        # It must have been nearly there a round ago, or a lucky calm would end the sampling.
+        earlier = estimate_ratio(rounds[:-1], self.spread) if len(rounds) > 2 else None
+        return found.precision <= wanted and not (earlier and earlier.precision > _NEARLY * wanted)
 
 
 def more_seconds(found: Ratio, spent_s: float, margin: float, precision: float | None) -> float:

@@ -40,7 +40,7 @@ def time_suite(
     """
     rng, items = random.Random(seed), list(range(count := len(things)))
     min_s = [0.0] * count  # of each item in a round, once that is known
-    calls: dict[int, list[int]] = {}  # so that only the first round must find a block's size
+    earlier: dict[int, Sampler] = {}
     deadline = start_up_s = 0.0
     for index in itertools.count():
         rounds = max(ROUNDS - index, 1)
@@ -63,10 +63,10 @@ def time_suite(
                 if index and started + min_s[item] > deadline:
                     continue  # the last round may be a part of one
                 try:
-                    sampler = Sampler(stage(things[item]), index, clock)
+                    sampler = Sampler(stage(things[item]), index, clock, earlier.get(item))
                     staging_s = clock() - started
                     sampler.allocator = allocator
-                    sampler.calls = calls.setdefault(item, sampler.calls)
+                    earlier[item] = sampler
                     warm_s = max(share_s / 4, _WARM_UP_PAIRS * sum(blocks_s))
                     sampler.warm_up(warm_s, blocks_s)
                     warm_pairs = 1 if sampler.pair_s > warm_s else 2  # when it is sized already

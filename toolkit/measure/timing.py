@@ -17,11 +17,13 @@ from ..worker.stopwatch import Block
 
 MIN_PAIRS = 3  # fewer say next to nothing about the noise
 ROUND_PAIRS = 5  # the fewest of which one is trimmed at each end
-SAMPLING_PER_OVERHEAD = 2.0  # a fresh pair of processes is sampled long enough to repay its start
-BLOCK_S = 0.05  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
+SAMPLING_PER_OVERHEAD = 4  # a fresh pair of processes is sampled long enough to repay its start
+BLOCK_S = 0.02  # long enough to dwarf waking a worker, short enough to share its neighbour's noise
 _STEADY = 0.95  # warm once a block takes at least this share of the time of the one before
+_AS_BEFORE = 1.1  # or at most this many times what it took in the round before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
 _SYSTEM_ROUNDS, _SYSTEM_S = 2, 0.5  # in these, so long is sampled before the allocator is steady
+_LEAST_OVERHEAD_S = 0.4  # ending two processes and judging the round take time too
 _ALIKE = 1.5  # sides within this factor get blocks of equally many calls
 
 
@@ -61,19 +63,18 @@ def time_pairs(
     The budget starts once the first pair of processes is ready. It is overrun only for the least
     that gives an interval. How much a round samples never depends on the ratio seen so far.
     """
-    rng, deadline, calls = random.Random(seed), math.inf, [1, 1]
+    rng, deadline, sampler = random.Random(seed), math.inf, None
     for index in itertools.count():
         opened = clock()
         with open_round() as current:
             deadline = min(deadline, clock() + budget_s)
-            sampler = Sampler(current.sides, index, clock)
-            sampler.calls = calls
+            sampler = Sampler(current.sides, index, clock, sampler)
             system = _make_ready(current, sampler, budget_s, index < _SYSTEM_ROUNDS, rng)
             for sample in system:
                 record(sample)
             pair_s = sampler.pair_s
             overhead_s = clock() - opened - len(system) * pair_s
-            sampling_s = _plan(deadline - clock(), overhead_s, pair_s, is_first=not index)
+            sampling_s = _plan(deadline - clock(), overhead_s, pair_s, index)
             for sample in sampler.samples(int(sampling_s / pair_s), deadline - pair_s, rng):
                 record(sample)
             if is_enough() or clock() + overhead_s + MIN_PAIRS * pair_s > deadline:
@@ -100,11 +101,12 @@ def _make_ready(
     return system
 
 
-def _plan(left_s: float, overhead_s: float, pair_s: float, is_first: bool) -> float:
+def _plan(left_s: float, overhead_s: float, pair_s: float, index: int) -> float:
     """Return how long this round samples, so that equal ones fill the rest of the budget."""
-    round_s = overhead_s + max(SAMPLING_PER_OVERHEAD * overhead_s, ROUND_PAIRS * pair_s)
+    repaid = min(1 + index, SAMPLING_PER_OVERHEAD)  # less at first, for a clear case to end soon
+    round_s = overhead_s + max(repaid * max(overhead_s, _LEAST_OVERHEAD_S), ROUND_PAIRS * pair_s)
     # One round cannot tell how processes differ, so a second is worth more than its cost in pairs.
-    two_fit = is_first and left_s >= overhead_s + 4 * MIN_PAIRS * pair_s
+    two_fit = not index and left_s >= overhead_s + 4 * MIN_PAIRS * pair_s
     rounds = max(2 if two_fit else 1, round((left_s + overhead_s) / round_s))
     return (left_s + overhead_s) / rounds - overhead_s
 
@@ -112,9 +114,18 @@ def _plan(left_s: float, overhead_s: float, pair_s: float, is_first: bool) -> fl
 class Sampler:
     """Runs pairs of blocks in one round, and knows what the cheapest pair has cost."""
 
-    def __init__(self, sides: Sequence[TimedSide], index: int, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        sides: Sequence[TimedSide],
+        index: int,
+        clock: Callable[[], float],
+        earlier: "Sampler | None" = None,
+    ) -> None:
+        """`earlier` has sampled the same work: it knows a block's size and a warm call's time."""
         self._sides, self._index, self._clock = sides, index, clock
-        self.calls = [1, 1]  # in a block of each side
+        self.calls: list[int] = list(earlier.calls) if earlier else [1, 1]  # in a block
+        self._warm_s: list[float] = earlier._latest_s if earlier else [0.0, 0.0]
+        self._latest_s: list[float] = self._warm_s
         self.allocator: Allocator = "system"
         self.pair_s = math.inf
 
@@ -123,6 +134,7 @@ class Sampler:
         order = (0, 1) if reference_first else (1, 0)
         blocks = {side: self._sides[side](self.calls[side]) for side in order}
         self.pair_s = min(self.pair_s, self._clock() - started)
+        self._latest_s = [blocks[0].total_s, blocks[1].total_s]
         return Sample(self._index, self.allocator, reference_first, blocks[0], blocks[1])
 
     def samples(self, pairs: int, last_start: float, rng: random.Random) -> Iterator[Sample]:
@@ -147,7 +159,9 @@ class Sampler:
                 self.pair_s += time_s * max(0, new - old)
                 # Too short a block is mostly the wait at its end, and says nothing of a call.
                 is_filled = new <= 2 * old
-                steady[side] = is_filled and (steady[side] or time_s >= _STEADY * before[side])
+                is_warm = time_s <= _AS_BEFORE * self._warm_s[side]
+                is_warm |= time_s >= _STEADY * before[side]
+                steady[side] = is_filled and (steady[side] or is_warm)
                 self.calls[side] = new
             before = times
             if self._clock() >= deadline:

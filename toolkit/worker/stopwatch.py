@@ -10,6 +10,7 @@ from pathlib import Path
 Phases = dict[str, Callable[[], object]]
 
 _LEAD_IN = 5  # an untimed call for each so many
+_LED_IN_FROM = 3  # calls. Shorter ones would feel the cold caches and the sleeping threads.
 _KEPT_CALLS = 64  # of a block, for percentiles
 _QUIET_SLICE_S = 0.002
 # Intel's OpenMP keeps its threads spinning for 200 ms after their last job; ONNX Runtime's for 50.
@@ -40,6 +41,8 @@ class Block:
 def time_block(phases: Phases, synchronize: Callable[[], None], calls: int) -> Block:
     """Run the phases in turn, `calls` times. Return the seconds that each took, per call."""
     totals = dict.fromkeys(phases, 0.0)
+    for phase in phases.values() if calls >= _LED_IN_FROM else ():
+        phase()
     synchronize()
     cpu_start, faults_start = time.process_time(), _page_faults()
     ends = [last := time.perf_counter()]

@@ -17,6 +17,7 @@ from ..compare.step_timer import StepTimer
 from .result import State, Trial
 
 _STATES: dict[str, State] = {"match": "good", "mismatch": "bad"}
+_PRECISION = 0.03  # of the ratios that are reported
 
 
 def on_parity(trial: Trial, config: CompareConfig, pool: Pool) -> Trial:
@@ -47,7 +48,9 @@ def on_speed(trial: Trial, config: CompareConfig, pool: Pool, ends: Trial | None
         pool.share_imports(workers)
     # On the way, it is enough to know to which end a commit is nearer.
     halfway = math.sqrt(ends.ratio) if trial.purpose == "search" and ends and ends.ratio else None
-    goal = Goal((halfway,), math.inf, PROCESS_SPREAD[config.allocator]) if halfway else None
+    spread = PROCESS_SPREAD[config.allocator]
+    goal = Goal((1 + config.margin,), config.precision or _PRECISION, spread)
+    goal = Goal((halfway,), math.inf, spread) if halfway else goal
     layers = dict[str, str]() if trial.purpose == "retest" else None
     stage = prepared.staging_apart(weights)
     speed = StepTimer(pool, config, config.device, stage, config.batch_size, layers).run(goal)

@@ -98,7 +98,12 @@ def notes(config: CompareConfig, result: CompareResult) -> list[str]:
             "so their training was not tested"
         )
     speed = result.speed
-    if speed.verdict != "void" and (longer := longer_text([speed.more_s])):
+    if speed.mean_ratio:
+        found.append(
+            f"the ratio is that of a usual step. Some rare steps make it {speed.mean_ratio:.2f} "
+            "over all of the time, so there is no verdict"
+        )
+    elif speed.verdict != "void" and (longer := longer_text([speed.more_s])):
         crosses = f"crosses the margin of {100 * config.margin:g}%"
         lack = crosses if speed.verdict == "inconclusive" else "is wider than --precision"
         found.append(f"the interval {lack}; {longer}")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from ...backends.cores import OneCore
 from ...backends.pool import Pool
 from ...backends.proxy import Worker, together
 from ...core.arrays import Inputs, Tensors
@@ -82,7 +83,8 @@ class StepTimer:
             for worker in workers:
                 seconds = worker.session.seconds_of("load")
                 self.loads_s.setdefault(worker.spec.role, []).append(seconds)
-            sides = [worker.runner.time_block for worker in workers]
+            core = OneCore()
+            sides = [partial(core.turn, worker, worker.runner.time_block) for worker in workers]
 
             def make_steady() -> None:
                 self._note_memory(workers)  # first, because a steady heap may grow larger

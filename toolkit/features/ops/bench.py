@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
+from ...backends.cores import OneCore
 from ...backends.pool import Pool
-from ...backends.proxy import WorkerSpec
+from ...backends.proxy import Worker, WorkerSpec
 from ...core.errors import WorkerError
+from ...worker.stopwatch import Block
 from .worker import OpBench
 
 P = ParamSpec("P")
@@ -30,7 +33,7 @@ class Benches:
     device: str
     case_timeout_s: float
     steady: bool = False
-    _open: dict[int, tuple[OpBench, ExitStack]] = field(default_factory=dict)
+    _open: dict[int, tuple[OpBench, ExitStack, Worker]] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -55,6 +58,14 @@ class Benches:
             self.discard(side)
             raise Crash(self.specs[side].role, error) from error
 
+    def timed_sides(self) -> list[Callable[[int], Block]]:
+        def block(side: int, calls: int) -> Block:
+            worker = self._open[side][2]
+            return core.turn(worker, lambda n: self.ask(side, OpBench.time_block, n), calls)
+
+        core = OneCore()
+        return [partial(block, side) for side in (0, 1)]
+
     def discard(self, side: int) -> None:
         self._open.pop(side)[1].close()
 
@@ -64,6 +75,6 @@ class Benches:
                 (worker,) = stack.enter_context(self.pool.running([self.specs[side]], self.device))
                 if self.steady:
                     worker.session.steady_allocator()
-                self._open[side] = worker.attach(OpBench), stack.pop_all()
+                self._open[side] = worker.attach(OpBench), stack.pop_all(), worker
             worker.spec = replace(worker.spec, timeout_s=self.case_timeout_s)
         return self._open[side][0]

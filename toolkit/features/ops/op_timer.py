@@ -170,7 +170,7 @@ class OpTimer:
         def stage(item: _Item) -> list[TimedSide]:
             for side in (0, 1):
                 item.guarded(item.stage, sides, side)
-            return [partial(item.guarded, sides.ask, side, OpBench.time_block) for side in (0, 1)]
+            return [partial(item.guarded, side) for side in sides.timed_sides()]
 
         with self._open(self._specs, threads) as sides:
             yield stage

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _BUDGET_WEIGHTS: dict[RowKind, float] = {"step": 1, "ddp": 2, "loader": 0.7}  # of each row
 _PARITY_BATCH_SIZE = 2
+_SHARED_BLOCK_S = 0.05  # where several processes must get going
 
 
 class SpeedTable(Job[SpeedResult]):
@@ -96,7 +97,7 @@ class SpeedTable(Job[SpeedResult]):
                 open_round,
                 tasks,
                 budget_s,
-                blocks_s=[BLOCK_S] * 2,
+                blocks_s=[BLOCK_S if kind == "step" else _SHARED_BLOCK_S] * 2,
                 allocator=config.allocator,
                 seed=config.seed,
                 record=lambda task, sample: samples[task].append(sample),

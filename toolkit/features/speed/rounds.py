@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from ...backends.cores import OneCore
 from ...backends.pool import Pool
 from ...backends.proxy import Worker, begin, collect, together
 from ...backends.ranks import running_ranks
@@ -60,7 +61,8 @@ class Rounds:
                     together(side.stage_inference for side in sides)(batch.inputs)
                 if compiles:
                     together(side.time_block for side in sides)(1)
-                return [side.time_block for side in sides]
+                core = OneCore()
+                return [partial(core.turn, w, w.runner.time_block) for w in workers]
 
             yield stage
 

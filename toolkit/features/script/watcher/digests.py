@@ -36,9 +36,11 @@ class Digester:
         self._torch = torch
         self._plain = (torch.Tensor, torch.nn.Parameter)
         self._new: Any = _Crc32
+        self._of_bytes: Any = lambda data: f"{zlib.crc32(data):08x}"
         if algorithm != CRC32:
-            try:  # noqa: SIM105
-                self._new = importlib.import_module("xxhash").xxh3_64
+            try:
+                xxhash = importlib.import_module("xxhash")
+                self._new, self._of_bytes = xxhash.xxh3_64, xxhash.xxh3_64_hexdigest
             except (ImportError, AttributeError):
                 pass
         self.algorithm = CRC32 if self._new is _Crc32 else XXH3
@@ -48,7 +50,7 @@ class Digester:
         state = self._new()
         on_devices: list[Any] = []
         self._add(state, value, max_bytes, on_devices, _MAX_DEPTH)
-        for device in dict.fromkeys(sums.device for sums in on_devices):
+        for device in dict.fromkeys([sums.device for sums in on_devices]):
             joined = self._torch.stack([sums for sums in on_devices if sums.device == device])
             state.update(repr(joined.tolist()).encode())
         return str(state.hexdigest())
@@ -74,42 +76,43 @@ class Digester:
 
     def generators(self) -> dict[str, str]:
         """Return the state of each global generator, by the cause that it would be."""
-        torch, numpy = self._torch, sys.modules.get("numpy.random.mtrand")
-        states = [torch.default_generator.get_state()]
-        if torch.cuda.is_initialized():
-            states.append(torch.cuda.default_generators[torch.cuda.current_device()].get_state())
+        torch, of_bytes = self._torch, self._of_bytes
+        state = torch.default_generator.get_state()
         found = {
-            "python_random": self._of_bytes(_PYTHON_STATE),
-            "torch_random": self.of_values(states),
+            "python_random": of_bytes(_PYTHON_STATE),
+            "torch_random": of_bytes(_bytes_at(state.data_ptr(), state.nbytes)),
         }
-        bits: Any = getattr(getattr(numpy, "_rand", None), "_bit_generator", None)
-        if type(bits).__name__ == "MT19937":  # its `state` would take 40 microseconds
-            found["numpy_random"] = self._of_bytes(
-                _bytes_at(bits.ctypes.state_address, _MT19937_BYTES)
-            )
-        elif bits is not None:
-            found["numpy_random"] = self.of(bits.state)
+        if torch.cuda.is_initialized():
+            state = torch.cuda.default_generators[torch.cuda.current_device()].get_state()
+            found["torch_random"] += self.of(state)
+        generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+        if (bits := getattr(generator, "_bit_generator", None)) is not None:
+            view = _state_of(bits)
+            found["numpy_random"] = of_bytes(view) if view else self.of(bits.state)
         return found
-
-    def _of_bytes(self, data: memoryview) -> str:
-        (state := self._new()).update(data)
-        return str(state.hexdigest())
 
     def _add(self, state: Any, value: Any, limit: int | None, later: list[Any], depth: int) -> None:
         if type(value) in self._plain or isinstance(value, self._torch.Tensor):
             self._add_tensor(state, value, limit, later)
+        elif type(value) in (list, tuple) and depth:  # as below, but sooner
+            self._add_parts(state, value, limit, later, depth)
         elif value is None or isinstance(value, (int, float, complex, str)):
             state.update(f"{value!a},".encode())
         elif isinstance(value, (bytes, bytearray, memoryview)):
             state.update(value)
-        elif type(value) not in (list, tuple) and _is_array(value):
+        elif _is_array(value):
             is_objects = getattr(getattr(value, "dtype", None), "hasobject", False)
             self._add(state, value.tolist() if is_objects else value.tobytes(), limit, later, depth)
         elif depth:
-            state.update(b"[")
-            for part in _parts(value):
-                self._add(state, part, limit, later, depth - 1)
-            state.update(b"]")
+            self._add_parts(state, _parts(value), limit, later, depth)
+
+    def _add_parts(
+        self, state: Any, parts: Any, limit: int | None, later: list[Any], depth: int
+    ) -> None:
+        state.update(b"[")
+        for part in parts:
+            self._add(state, part, limit, later, depth - 1)
+        state.update(b"]")
 
     def _add_tensor(self, state: Any, tensor: Any, limit: int | None, later: list[Any]) -> None:
         torch = self._torch
@@ -142,6 +145,13 @@ class Digester:
 @functools.lru_cache(maxsize=256)
 def _heading(dtype: Any, shape: Any) -> bytes:
     return f"{dtype}{shape}".encode()
+
+
+@functools.lru_cache(maxsize=1)
+def _state_of(bits: Any) -> memoryview | None:
+    """Return the memory of NumPy's usual generator, whose `state` would take 40 microseconds."""
+    is_usual = type(bits).__name__ == "MT19937"
+    return _bytes_at(bits.ctypes.state_address, _MT19937_BYTES) if is_usual else None
 
 
 def _is_array(value: Any) -> bool:

@@ -182,11 +182,11 @@ class StepRecorder:
         losses, self._losses = self._losses, []
         row |= {"step": self._step, "time": round(time.time(), 3)}
         try:  # a step that cannot be read still counts
-            row["optimizer"] = self._numbers[optimizer]
+            row["optimizer"], parameters = self._numbers[optimizer], _parameters(optimizer)
             row["loss"] = sum(map(float, losses)) if losses else None
             row["rates"] = [_number(group.get("lr")) for group in optimizer.param_groups]
             if is_due:
-                row["gradients"] = self._digest.of_values([p.grad for p in _parameters(optimizer)])
+                row["gradients"] = self._digest.of_values([p.grad for p in parameters])
                 row |= self._held_by(optimizer)
                 row["random"] = self._digest.generators()
                 row["threads"] = self._torch.get_num_threads()
@@ -208,9 +208,10 @@ class StepRecorder:
         if len(settings) != len(known) or not all(map(operator.is_, settings, known)):
             named = [{n: v for n, v in group.items() if n not in _NOT_SETTINGS} for group in groups]
             self._settings = settings, (digest := self._digest.of(named))
-        ends = (filter(None, map(optimizer.state.get, p)) for p in (parameters, parameters[::-1]))
-        sample: list[Any] = [next(end, {}) for end in ends]
-        state = [held[name] for held in sample for name in sorted(held, key=str)]
+        state: list[Any] = []
+        for order in (parameters, reversed(parameters)):
+            held: Any = next(filter(None, map(optimizer.state.get, order)), {})
+            state += map(held.get, sorted(held))
         return {
             "weights": self._digest.of_values(parameters),
             "state": self._digest.of_values(state, _STATE_BYTES) if state else "",
@@ -218,17 +219,17 @@ class StepRecorder:
         }
 
     def _write(self, row: dict[str, Any], optimizer: Any) -> None:
-        lines = [row]
+        text = _as_json(row)
         if self._file is None:
             self._name = f"{time.time_ns()}-{os.getpid()}.jsonl"
             self._file = os.open(f"{FOLDER}/{STEPS}/{self._name}", os.O_WRONLY | os.O_CREAT, 0o600)
             group = self._torch.distributed
             rank = group.get_rank() if group.is_available() and group.is_initialized() else 0
-            lines.insert(0, {"rank": rank, "algorithm": self._digest.algorithm})
+            text = _as_json({"rank": rank, "algorithm": self._digest.algorithm}) + "\n" + text
         if self._tracer:  # first, because the host may end this process once it sees the row
             self._tracer.finish(self._name, _parameters(optimizer))
             self._tracer = None
-        os.write(self._file, "".join([_as_json(line) + "\n" for line in lines]).encode())
+        os.write(self._file, f"{text}\n".encode())
 
     def _trace_if_due(self) -> None:
         if self._step == self._orders.traced_step and not self._is_compiled:
