@@ -19,7 +19,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Each file goes whole to one of two processes. A slow one that started last would leave one idle.
-SLOWEST_FIRST = ["product", "train_crnn", "released", "reproduce", "sides", "parity", "speed"]
+SLOWEST_FIRST = [
+    "product",
+    "train_crnn",
+    "released",
+    "reproduce",
+    "causes",
+    "sides",
+    "parity",
+    "speed",
+]
 
 
 def pytest_collection_modifyitems(items):

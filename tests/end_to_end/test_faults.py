@@ -81,7 +81,7 @@ def at_work(place, process):
     """Wait until a run is open and has a worker, and return all of the command's processes."""
     while process.poll() is None:
         family = psutil.Process(process.pid).children(recursive=True)
-        if list(place.scratch.glob("samerun-*/source.zip")) and family:
+        if list(place.scratch.glob("samerun-*/logs")) and family and place.runs():
             return family
         with suppress(subprocess.TimeoutExpired):
             process.wait(0.05)

@@ -23,7 +23,8 @@ def test_each_command_has_the_options_that_it_is_given(page):
     for words in (shlex.split(command) for command in commands(page)):
         if words[0] == "samerun":
             known = options_of(main if words[1] == "image" else main.commands[words[1]])
-            assert {word for word in words if word.startswith("--")} <= known, words
+            own = words[: words.index("--")] if "--" in words else words
+            assert {word for word in own if word.startswith("--")} <= known, words
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,6 +1,5 @@
 """Splits the time of a step among its modules, or among its operators."""
 
-import importlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .stopwatch import wait_until_quiet
+from .stopwatch import time_block, wait_until_quiet
 from .trees import tensors_in
 
 Seconds = dict[str, float]
@@ -104,22 +103,15 @@ class Breakdown:
         return dict(found)
 
     def operators(self, calls: int) -> Seconds:
-        """Of PyTorch alone."""
-        runner, found = self._runner, defaultdict[str, float](float)
-
-        def run(_: Any, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            started = time.perf_counter()
-            result = operator(*args, **(kwargs or {}))
-            runner.synchronize()
-            name = str(getattr(operator, "overloadpacket", operator))
-            found[name] += (time.perf_counter() - started) / calls
-            return result
-
-        base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
-        with type("Timing", (base,), {"__torch_dispatch__": run})():
-            started = time.perf_counter()
-            for work in list(runner.phases.values()) * calls:
-                work()
-            whole = (time.perf_counter() - started) / calls
-        wait_until_quiet()
-        return {**found, BETWEEN_OPERATORS: whole - sum(found.values())}
+        """Of PyTorch alone. Its profiler slows the process for good, so this must come last."""
+        runner, on_gpu = self._runner, self._runner.device == "cuda"
+        kinds = runner.lib.profiler.ProfilerActivity
+        with runner.lib.profiler.profile(activities=[kinds.CPU, kinds.CUDA][: 1 + on_gpu]) as seen:
+            whole = time_block(runner.phases, runner.synchronize, min(calls, 2))
+        found = {
+            event.key: (event.self_device_time_total if on_gpu else event.self_cpu_time_total)
+            / (1e6 * whole.calls)
+            for event in seen.key_averages()
+            if "::" in event.key and "autograd::" not in event.key
+        }
+        return {**found, BETWEEN_OPERATORS: whole.total_s - sum(found.values())}

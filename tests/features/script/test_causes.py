@@ -178,6 +178,7 @@ def test_a_validation_pass_that_moves_the_shuffle(project):
     assert "fork_rng" in result["divergence"]["remedy"]
 
 
+@thorough
 def test_changed_code_is_found_by_a_rerun_of_todays_code(project):
     script = write_script(project)
     first = record(project)

@@ -1,5 +1,6 @@
 """What a comparison is asked to do, checked before any long work."""
 
+import os
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -69,8 +70,9 @@ class CompareConfig(PairConfig, BatchConfig):
             for spec in super().sides
         ]
         for side, revision in enumerate((self.base, self.head) if self.base else ()):
-            variables = overlay_variables(revision.folder, revision.roots) if revision else {}
-            specs[side] = replace(specs[side], variables=variables | _NO_BYTECODE)
+            # The working tree gets one that moves nothing, so that both sides pay for its hook.
+            place = (revision.folder, revision.roots) if revision else (Path(os.devnull), ())
+            specs[side] = replace(specs[side], variables=overlay_variables(*place) | _NO_BYTECODE)
         return specs
 
     def __post_init__(self) -> None:

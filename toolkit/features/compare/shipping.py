@@ -59,6 +59,7 @@ class Shipping:
         loadings[0], ours = self._loaded(workers[0], loadings[0], {}, None)
         if "MultiheadAttention" in ours.kinds.values() and workers[0].can(TorchRunner):
             cast(TorchRunner, workers[0].eager).leave_fast_path()
+            loadings[0] = replace(loadings[0], avoids_fast_path=True)  # in case its worker dies
             if "TransformerEncoder" in ours.kinds.values():
                 self.caveats.append(
                     "the reference was compared without nn.TransformerEncoder's fast path, "

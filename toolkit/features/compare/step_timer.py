@@ -55,19 +55,16 @@ class StepTimer:
         config = self.config
         goal = goal or Goal.of(config.margin, config.precision, PROCESS_SPREAD[config.allocator])
 
-        told = time.monotonic()
-
         def record(sample: Sample) -> None:
+            is_new = not self._samples or self._samples[-1].round != sample.round
             self._samples.append(sample)
             self._seconds = time.monotonic() - started
+            if is_new and (sample.round < 2 or sample.round % 5 == 4):
+                log.info("Timing round %d", sample.round + 1)
 
         def is_enough() -> bool:
-            nonlocal told
-            rounds = by_round([s for s in self._samples if s.allocator == config.allocator])
-            if time.monotonic() > told + 10:
-                told = time.monotonic()
-                log.info("Timed %d pairs in %d rounds", sum(map(len, rounds)), len(rounds))
-            return goal.is_met(rounds)
+            judged = [sample for sample in self._samples if sample.allocator == config.allocator]
+            return goal.is_met(by_round(judged))
 
         with self.pool.forking(config.sides, self.device):
             started = time.monotonic()

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 
 from ...backends.proxy import Worker
 from ...core.arrays import State, map_inputs
 from ...core.errors import WorkerError, WorkerExhausted
 from ...worker.protocols import Boundary, Graph, Layout, ModelSpec, Ran, Scene
 from ...worker.runners.eager.runner import EagerRunner, twin_of
+from ...worker.runners.pytorch import TorchRunner
 from ..batches import Batches, Stream, generator
 from ..lab import Watcher, float_error, seen_of
 from ..pair import Reference
@@ -24,11 +26,14 @@ class Loading:
     seed: int
     dtype: str
     start: State = field(default_factory=dict)
+    avoids_fast_path: bool = False  # of PyTorch's attention, unless it is timed
 
     def load(self, worker: Worker, is_timed: bool = False) -> Layout:
         layout = worker.runner.load(self.model, self.seed, self.dtype)
         if worker.can(Graph) and not is_timed:
             return worker.graph.describe_file()
+        if self.avoids_fast_path and not is_timed:
+            cast(TorchRunner, worker.eager).leave_fast_path()
         if self.start:
             Reference(worker.trainable, layout, []).load(self.start)
         return layout
