@@ -52,7 +52,7 @@ def bisect(context: RunContext, good: str, bad: str, **options: Any) -> None:
         summary=partial(report.summary_lines, config),
         report=partial(report.bisect_page, config),
         complaint=report.complaint,
-        files=lambda result: {COMMENT_FILE: report.markdown_text(config, result)},
+        comment=partial(report.markdown_text, config),
         copies={COMMENT_FILE: copy} if copy else {},
     )
     execute(context, plan)

@@ -9,6 +9,7 @@ env:
   MODEL: net.py:build
   INPUT_SHAPE: 3,32,32
   TIME_BUDGET: 50
+  THREADS: 1 # on a shared runner, threads that wait for each other are the largest noise
 
 jobs:
   compare:
@@ -25,7 +26,8 @@ jobs:
       - name: Compare
         run: >
           samerun compare --base HEAD^1 --model "$MODEL" --input-shape "$INPUT_SHAPE"
-          --time-budget "$TIME_BUDGET" --markdown "$RUNNER_TEMP/comment.md" --check
+          --time-budget "$TIME_BUDGET" --threads "$THREADS"
+          --markdown "$RUNNER_TEMP/comment.md" --check
       - name: Write the job summary
         if: ${{ !cancelled() }}
         run: |

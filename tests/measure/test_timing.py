@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from onnx import helper
 from scipy import stats
 
-from toolkit.measure.ratios import Ratio, estimate_ratio, speed_verdict
+from toolkit.measure.ratios import Ratio, estimate_ratio, judge_together, speed_verdict
 from toolkit.measure.shares import largest_shares
 from toolkit.measure.speed import PROCESS_SPREAD, by_round, summarise_speed
 from toolkit.measure.stopping import Goal, more_seconds
@@ -136,6 +136,8 @@ def test_a_cost_in_every_tenth_step_is_not_trimmed_into_an_equivalent():
     ]
     speed = summarise_speed(samples, "steady", 1, 0.03)
     assert (speed.verdict, speed.mean_ratio) == ("inconclusive", pytest.approx(1.2))
+    assert speed.takes_longer
+    assert judge_together([by_round(samples)], 0.01, 0.03)[0][1] == "inconclusive"
 
 
 def test_how_much_longer_follows_the_square_law():
@@ -147,12 +149,24 @@ def test_how_much_longer_follows_the_square_law():
 
 def test_only_parts_that_differ_as_the_whole_does_are_listed():
     def pair(n):
-        return {"a": 5, "b": 3, "c": 2}, {"a": 5 + (-1) ** n, "b": 5, "c": 1, "new": 1}
+        return {"a": 4, "d": 1, "b": 3, "c": 2}, {"a": 4 + (-1) ** n, "d": 1 - (-1) ** n} | changed
+
+    changed = {"b": 5, "c": 1, "new": 1}
 
     pairs = list(map(pair, range(8)))
     slower = [(part.name, round(part.share, 6)) for part in largest_shares(pairs, 1.2)]
     assert slower == [("b", 1), ("new", 0.5)]
-    assert [part.name for part in largest_shares(pairs, 0.9)] == ["c"]
+    swapped = [(theirs, ours) for ours, theirs in pairs]
+    assert [part.name for part in largest_shares(swapped, 10 / 12)] == ["b", "new"]
+
+
+def test_slow_spells_do_not_hide_the_part_and_a_trifle_is_not_listed_alone():
+    ours = {"large": 90, "planted": 10, "hook": 0}
+    theirs = {"large": 90, "planted": 13, "hook": 0.2}
+    spells = [0.7, 0.7, 0.7, 1, 1, 1.4, 1.4, 1.4]
+    pairs = [(ours, {name: spell * t for name, t in theirs.items()}) for spell in spells]
+    assert [part.name for part in largest_shares(pairs, 1.032)] == ["planted", "hook"]
+    assert largest_shares([(ours, ours | {"hook": 0.2})] * 8, 1.032) == ()
 
 
 def test_a_budget_that_is_too_small_still_gives_an_interval():

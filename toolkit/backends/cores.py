@@ -18,8 +18,8 @@ class OneCore:
     def __init__(self) -> None:
         self._turns: deque[Worker] = deque(maxlen=2)
 
-    def turn(self, worker: Worker, time_block: Callable[[int], T], calls: int) -> T:
+    def turn(self, worker: Worker, work: Callable[[int], T], argument: int) -> T:
         # Not in either's first turn, in which it may start threads that would inherit the core.
         worker.next_core = self._turns[-1].core() if len(self._turns) == 2 else None
         self._turns.append(worker)
-        return time_block(calls)
+        return work(argument)

@@ -44,8 +44,17 @@ def estimate_ratio(rounds: Sequence[ArrayLike], spread: float) -> Ratio | None:
     return posterior.ratio() if posterior else None
 
 
-def untrimmed_ratio(rounds: Sequence[ArrayLike]) -> Ratio | None:
-    """Compare each round's whole times. That is noisier, but sees a cost that few steps have."""
+def belying_ratio(rounds: Sequence[ArrayLike], usual: Ratio, margin: float) -> float | None:
+    """Return the ratio of all the time, if a cost that few calls have gives it another verdict."""
+    if not (mean := _untrimmed_ratio(rounds)):
+        return None
+    verdict = speed_verdict(mean.interval, margin)
+    is_apart = mean.interval[0] > usual.interval[1] or mean.interval[1] < usual.interval[0]
+    agrees = verdict == speed_verdict(usual.interval, margin)
+    return mean.ratio if verdict in ("faster", "slower") and is_apart and not agrees else None
+
+
+def _untrimmed_ratio(rounds: Sequence[ArrayLike]) -> Ratio | None:
     logs = [np.diff(np.log(np.sum(times, axis=0))).item() for times in rounds]
     if len(logs) < 3:
         return None
@@ -68,13 +77,13 @@ def judge_together(
         min(1.0, 2 * min(b.below(edge), 1 - b.below(-edge))) if b else 1.0 for b in posteriors
     ]
     judged: list[tuple[Ratio | None, SpeedVerdict]] = []
-    for posterior, doubt in zip(
-        posteriors, scipy.stats.false_discovery_control(doubts), strict=True
-    ):
+    adjusted = scipy.stats.false_discovery_control(doubts)
+    for rounds, posterior, doubt in zip(comparisons, posteriors, adjusted, strict=True):
         ratio = posterior.ratio() if posterior else None
         verdict = speed_verdict(ratio.interval, margin) if ratio else "inconclusive"
         is_chance = verdict in ("faster", "slower") and doubt > 1 - CONFIDENCE
-        judged.append((ratio, "inconclusive" if is_chance else verdict))
+        is_belied = ratio and belying_ratio(rounds, ratio, margin)
+        judged.append((ratio, "inconclusive" if is_chance or is_belied else verdict))
     return judged
 
 

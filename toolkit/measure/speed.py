@@ -13,10 +13,10 @@ from .ratios import (
     Noise,
     Ratio,
     SpeedVerdict,
+    belying_ratio,
     estimate_ratio,
     posterior_of,
     speed_verdict,
-    untrimmed_ratio,
 )
 from .shares import Share
 from .stopping import more_seconds
@@ -59,6 +59,11 @@ class Speed:
     samples: tuple[Sample, ...] = ()
 
     @property
+    def takes_longer(self) -> bool:
+        """In its usual step, or over all of them."""
+        return self.mean_ratio > 1 if self.mean_ratio else self.verdict == "slower"
+
+    @property
     def judged_samples(self) -> list[Sample]:
         return [sample for sample in self.samples if sample.allocator == self.allocator]
 
@@ -93,13 +98,11 @@ def summarise_speed(
     whole = posterior.ratio()
     ours, theirs = samples[0].reference.phases_s, samples[0].candidate.phases_s
     phases = {name: ratio_of(_phase(name)) for name in ours if name in theirs}  # a graph has one
-    verdict, mean = speed_verdict(whole.interval, margin), untrimmed_ratio(by_round(samples))
-    on_average = speed_verdict(mean.interval, margin) if mean else verdict
-    is_belied = on_average in ("faster", "slower") and verdict not in (on_average, "inconclusive")
+    mean_ratio = belying_ratio(by_round(samples), whole, margin)
     return replace(
         unjudged,
-        verdict="inconclusive" if is_belied else verdict,
-        mean_ratio=mean.ratio if mean and is_belied else None,
+        verdict="inconclusive" if mean_ratio else speed_verdict(whole.interval, margin),
+        mean_ratio=mean_ratio,
         ratio=whole.ratio,
         interval=whole.interval,
         rounds=len({sample.round for sample in samples}),

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from ..core.job import Outcome
+
 COMMENT_FILE = "comment.md"
 
 
@@ -35,3 +37,9 @@ def comment(
     items = [f"- **{label}:** {escaped(text)}" for label, text in rows]
     parts = [[f"### {escaped(title)}"], items, *map(table_lines, filter(None, tables))]
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+
+def with_ending(text: str, outcome: Outcome) -> str:
+    """Put a run's failure before its comment, which has only what was found until then."""
+    ending = escaped(f"{outcome.status}: {outcome.error}"[:1000])
+    return f"**{ending}**\n\n{text}" if outcome.error else text

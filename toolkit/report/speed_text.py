@@ -16,9 +16,10 @@ def speed_text(speed: Speed) -> str:
         return "not measured"
     low, high = speed.interval
     digits = 3 if high - low < 0.1 else 2
+    rare = f", but {speed.mean_ratio:.2f}× with its rare steps" if speed.mean_ratio else ""
     return (
         f"the candidate takes {speed.ratio:.{digits}f}× the reference's time "
-        f"({speed.confidence:.0%} interval {low:.{digits}f} to {high:.{digits}f})"
+        f"({speed.confidence:.0%} interval {low:.{digits}f} to {high:.{digits}f}){rare}"
     )
 
 

@@ -24,6 +24,7 @@ from ..provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Capture, Provenan
 from ..provenance.secrets import masked, masked_settings
 from ..provenance.snapshot import write_zip
 from ..provenance.usage import PATIENCE_S
+from ..report.markdown import COMMENT_FILE, with_ending
 from ..report.page import summary_page
 from ..report.terminal import printable
 from ..tracking.delivery import PendingRun, deliver
@@ -56,8 +57,15 @@ class Plan(Generic[R]):
     default_experiment: str | None = None
     tables: Callable[[R], Mapping[str, Rows]] = lambda _: {}
     files: Callable[[R], Mapping[str, str | bytes]] = lambda _: {}  # further artifacts, by path
+    comment: Callable[[R], str] | None = None  # for a pull request
     copies: Mapping[str, Path] = field(default_factory=dict)  # where the user also wants those
     owns_stdout: bool = True  # if not, the summary goes to standard error
+
+    def further_files(self, outcome: Outcome) -> dict[str, str | bytes]:
+        files = dict(self.files(self.job.result))
+        if self.comment:
+            files[COMMENT_FILE] = with_ending(self.comment(self.job.result), outcome)
+        return files
 
 
 def execute(context: RunContext, plan: Plan[R]) -> None:
@@ -72,7 +80,7 @@ def execute(context: RunContext, plan: Plan[R]) -> None:
         with shielded():
             if outcome := attempt.outcome:
                 attempt.show(outcome)
-                files = plan.files(plan.job.result) if plan.copies else {}
+                files = plan.further_files(outcome) if plan.copies else {}
                 for name in plan.copies.keys() & files.keys():
                     write_atomically(plan.copies[name], _encoded(files[name]))
                 status = outcome.status
@@ -197,7 +205,7 @@ class _Attempt(Generic[R]):
             provenance = self._write_source(self._capture, outcome)
             files[PROVENANCE_FILE] = as_json_text(provenance)
             record.tags |= provenance.tags()
-        for name, content in {**files, **plan.files(result)}.items():
+        for name, content in {**files, **plan.further_files(outcome)}.items():
             write_atomically(self._folder / name, _encoded(content))
         ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
         record.description = [*ending, *summary[:3]]

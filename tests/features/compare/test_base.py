@@ -26,11 +26,11 @@ def compare(project, *options, **variables):
 
 def test_the_example_workflow_fails_a_slowdown_and_names_its_module(project, tmp_path):
     commit(project, {"net.py": MODEL, "lib/layers.py": layers()})
-    commit(project, {"lib/layers.py": layers(sleep=0.004)})
+    commit(project, {"lib/layers.py": layers(sleep=0.02)})
     workflow = yaml.safe_load((ROOT / "examples/github/pull-request.yml").read_text())
     variables = {name: str(value) for name, value in workflow["env"].items()} | {
         "INPUT_SHAPE": "8",
-        "TIME_BUDGET": "5",
+        "TIME_BUDGET": "4",
         "RUNNER_TEMP": str(tmp_path),
         "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
         "PATH": f"{BIN}:{os.environ['PATH']}",
@@ -62,6 +62,23 @@ def test_an_uncommitted_change_under_pythonpath_is_found_and_can_be_rerun(projec
     commit(project, {"src/lib/layers.py": layers(eps=1)})
     rerun = samerun(project, "reproduce", result["run_id"], "--json")
     assert json.loads(rerun.stdout)["verdict"] == "identical", rerun.stderr
+
+
+def test_the_comment_of_a_failed_run_says_so(project):
+    commit(project, {"net.py": MODEL, "lib/layers.py": layers()})
+    write(project, {"lib/layers.py": "raise ValueError('<b>')"})
+    done = samerun(project, "compare", *QUICK, "--base=HEAD", "--markdown=comment.md")
+    first = (project / "comment.md").read_text().splitlines()[0]
+    assert done.returncode and first.startswith("**FAILED: ") and "&lt;b>" in first
+
+
+@thorough
+def test_a_cost_in_few_steps_fails_the_check(project):
+    commit(project, {"net.py": MODEL, "lib/layers.py": layers(sleep=0.02)})
+    rare = "0.2 if (n := globals().update(N=globals().get('N', 0) + 1) or N) % 8 == 0 else 0.02"
+    write(project, {"lib/layers.py": layers(sleep=rare)})
+    done = samerun(project, "compare", *QUICK, "--base=HEAD", "--time-budget=30", "--check")
+    assert done.returncode == 1 and "rare steps" in done.stdout
 
 
 @thorough

@@ -46,19 +46,20 @@ def on_speed(trial: Trial, config: CompareConfig, pool: Pool, ends: Trial | None
         prepared.choose_task()
         caveats = files_of_base(config, workers[0]).caveats if trial.purpose == "ends" else []
         pool.share_imports(workers)
-    # On the way, it is enough to know to which end a commit is nearer.
-    halfway = math.sqrt(ends.ratio) if trial.purpose == "search" and ends and ends.ratio else None
+    halfway = _halfway(ends, config.margin) if ends and trial.purpose == "search" else None
     spread = PROCESS_SPREAD[config.allocator]
     goal = Goal((1 + config.margin,), config.precision or _PRECISION, spread)
     goal = Goal((halfway,), math.inf, spread) if halfway else goal
     layers = dict[str, str]() if trial.purpose == "retest" else None
     stage = prepared.staging_apart(weights)
     speed = StepTimer(pool, config, config.device, stage, config.batch_size, layers).run(goal)
-    is_bad = (speed.ratio or 0) > halfway if halfway else speed.verdict == "slower"
+    is_bad = (speed.ratio or 0) > halfway if halfway else speed.takes_longer
+    is_open = not (is_bad or halfway or (speed.interval and speed.interval[1] <= 1 + config.margin))
+    doubt = ". That does not rule a slowdown out: raise --time-budget" if is_open else ""
     return replace(
         trial,
         state="bad" if is_bad else "good",
-        reason=f"{speed.verdict}: {speed_text(speed)}",
+        reason=f"{speed.verdict}: {speed_text(speed)}{doubt}",
         layer=next((part.name for part in speed.modules), None),
         ratio=speed.ratio,
         interval=speed.interval,
@@ -66,3 +67,9 @@ def on_speed(trial: Trial, config: CompareConfig, pool: Pool, ends: Trial | None
         operators=speed.operators,
         caveats=tuple(caveats),
     )
+
+
+def _halfway(ends: Trial, margin: float) -> float | None:
+    """It is enough to know to which end a commit is nearer, unless only rare steps are slow."""
+    is_usual = ends.interval and ends.interval[0] > 1 + margin
+    return math.sqrt(ends.ratio) if ends.ratio and is_usual else None

@@ -9,7 +9,7 @@ from .config import CompareConfig
 from .result import CompareResult
 
 _MAX_FAULTS = 10
-_SIGNS = dict.fromkeys(("match", "equivalent", "faster"), "✅") | {"mismatch": "❌", "slower": "❌"}
+_SIGNS = dict.fromkeys(("match", "equivalent", "faster"), "✅") | {"mismatch": "❌"}
 
 
 def comment_text(config: CompareConfig, result: CompareResult) -> str:
@@ -18,9 +18,8 @@ def comment_text(config: CompareConfig, result: CompareResult) -> str:
         "Parity": (parity.verdict, parity.reason),
         "Speed": (speed.verdict, speed_text(speed)),
     }
-    rows = [
-        (k, f"{_SIGNS.get(found, '❔')} {found}: {why}") for k, (found, why) in verdicts.items()
-    ]
+    signs = _SIGNS | ({speed.verdict: "❌"} if speed.takes_longer else {})
+    rows = [(k, f"{signs.get(found, '❔')} {found}: {why}") for k, (found, why) in verdicts.items()]
     rows += [("Fault", fault_line(fault)) for fault in parity.faults[:_MAX_FAULTS]]
     rows += [("Changed", some(list(result.changed_files), 10))] if result.changed_files else []
     rows += [("Untested", text) for text in parity.untested]

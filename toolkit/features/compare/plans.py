@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ...core.job import Outcome
-from ...report.markdown import COMMENT_FILE, escaped
+from ...report.markdown import with_ending
 from ...runs.context import RunContext
 from ...runs.harness import Plan, execute_child
 from . import report, sweep_report
@@ -27,13 +27,13 @@ def comparison_plan(context: RunContext, config: CompareConfig) -> Plan[CompareR
         summary=partial(report.summary_lines, config),
         report=partial(compare_page, config),
         complaint=partial(report.complaint, config),
-        files=partial(_files, config),
+        files=_files,
+        comment=partial(comment_text, config),
     )
 
 
-def _files(config: CompareConfig, result: CompareResult) -> dict[str, str]:
-    names = {NAMES_FILE: names_text(result.inferred_names)} if result.inferred_names else {}
-    return {COMMENT_FILE: comment_text(config, result), **names}
+def _files(result: CompareResult) -> dict[str, str]:
+    return {NAMES_FILE: names_text(result.inferred_names)} if result.inferred_names else {}
 
 
 def sweep_plan(
@@ -46,8 +46,8 @@ def sweep_plan(
     def run_one(index: int) -> tuple[Outcome | None, CompareResult, Exception | None]:
         child = context.child(models[index][0])
         outcome, failure = execute_child(child, plan := comparison_plan(child, configs[index]))
-        heading = f"**{escaped(f'This comparison failed: {failure}')}**\n\n" if failure else ""
-        comments.append(heading + comment_text(configs[index], plan.job.result))
+        text = comment_text(configs[index], plan.job.result)
+        comments.append(with_ending(text, outcome) if outcome else text)
         return outcome, plan.job.result, failure
 
     return Plan(
@@ -58,5 +58,5 @@ def sweep_plan(
         summary=partial(sweep_report.summary_lines, configs),
         report=partial(sweep_report.sweep_page, configs),
         complaint=partial(sweep_report.complaint, configs),
-        files=lambda _: {COMMENT_FILE: "\n".join(comments)},
+        comment=lambda _: "\n".join(comments),
     )

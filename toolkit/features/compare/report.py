@@ -30,9 +30,7 @@ def side_name(config: CompareConfig, role: str) -> str:
 def complaint(config: CompareConfig, result: CompareResult) -> str | None:
     if result.parity.verdict != "match":
         return f"parity is {result.parity.verdict}"
-    return (
-        "the working tree is slower" if config.base and result.speed.verdict == "slower" else None
-    )
+    return "the working tree is slower" if config.base and result.speed.takes_longer else None
 
 
 def setup_text(config: CompareConfig, result: CompareResult) -> str:
@@ -99,10 +97,7 @@ def notes(config: CompareConfig, result: CompareResult) -> list[str]:
         )
     speed = result.speed
     if speed.mean_ratio:
-        found.append(
-            f"the ratio is that of a usual step. Some rare steps make it {speed.mean_ratio:.2f} "
-            "over all of the time, so there is no verdict"
-        )
+        found.append("the usual step and all of the time disagree, so speed has no verdict")
     elif speed.verdict != "void" and (longer := longer_text([speed.more_s])):
         crosses = f"crosses the margin of {100 * config.margin:g}%"
         lack = crosses if speed.verdict == "inconclusive" else "is wider than --precision"

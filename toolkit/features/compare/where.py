@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from ...backends.cores import OneCore
 from ...backends.proxy import Worker
 from ...measure.shares import Parts, Share, largest_shares
 from ...measure.speed import Speed
@@ -12,7 +13,7 @@ from ...worker.runners.pytorch import TorchRunner
 
 ROOT = "(the model itself)"
 _SHARE_OF_BUDGET, _MAX_S = 0.05, 10  # for the modules, and again for the operators
-_MIN_PAIRS, _MAX_PAIRS = 4, 24
+_MIN_PAIRS, _MAX_PAIRS = 5, 24
 
 
 def where_the_time_went(
@@ -27,11 +28,14 @@ def where_the_time_went(
     renamed = dict[str, str](), {theirs: ours for ours, theirs in layers.items()}
     calls = last.reference.calls, last.candidate.calls
 
+    core = OneCore()
+
     def shares(measure: Callable[[int], Parts]) -> tuple[Share, ...]:
         pairs: list[tuple[Parts, Parts]] = []
         ends = time.monotonic() + min(_SHARE_OF_BUDGET * budget_s, _MAX_S)
         while len(pairs) < (_MAX_PAIRS if time.monotonic() < ends else _MIN_PAIRS):
-            taken = {side: measure(side) for side in ((0, 1), (1, 0))[len(pairs) % 2]}
+            order = ((0, 1), (1, 0))[len(pairs) % 2]
+            taken = {side: core.turn(workers[side], measure, side) for side in order}
             pairs.append((taken[0], taken[1]))
         return largest_shares(pairs, speed.ratio or 1)
 

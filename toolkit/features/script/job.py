@@ -35,7 +35,8 @@ from .watch import Watch
 from .watcher.orders import Orders
 
 _AFTER_PARTING_S = 10  # the second run goes on for this long, to show how far the runs drift
-_HASH_SEEDS, _HASH_STEPS = 5, 3
+_HASH_STEPS = 3
+_FEWEST_HASH_SEEDS, _MOST_HASH_SEEDS, _HASH_SEEDS_S = 5, 16, 20
 
 
 class Recorder(Job[ScriptResult]):
@@ -187,7 +188,10 @@ def _under_other_hashes(lab: Lab, start: Start, first: Recording) -> Trial | Non
     horizon = (0, _HASH_STEPS) if first.processes else None
     is_enough = partial(has_reached, horizon, first)
     orders = Orders(algorithm=next((p.algorithm for p in first.processes.values()), None))
-    for seed in range(1, _HASH_SEEDS + 1):
+    ends = time.monotonic() + _HASH_SEEDS_S
+    for seed in range(1, _MOST_HASH_SEEDS + 1):
+        if seed > _FEWEST_HASH_SEEDS and time.monotonic() > ends:
+            break
         trial = lab.run(with_hash_seed(start, seed), "another hash seed", orders, is_enough)
         if parting_of(first, trial.recording, horizon) and not unusable(first, trial):
             return trial
