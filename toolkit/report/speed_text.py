@@ -23,16 +23,17 @@ def speed_text(speed: Speed) -> str:
     )
 
 
-def longer_text(more_s: Iterable[float | None]) -> str | None:
+def longer_text(more_s: Iterable[float | None], precision: float | None) -> str | None:
     """Say how much longer it would take to settle one timing, or half of several."""
     if not (unsettled := [seconds for seconds in more_s if seconds]):
         return None
     what = "it" if len(unsettled) == 1 else f"half of the {len(unsettled)} unsettled timings"
     if math.isinf(seconds := median(unsettled)):
         return f"settling {what} would take over 100 times as long; try another --margin"
-    return (
-        f"about {math.ceil(float(f'{seconds:.2g}')):,} s more of --time-budget would settle {what}"
+    needs = (
+        "--time-budget, with a --precision finer than the margin," if precision else "--time-budget"
     )
+    return f"about {math.ceil(float(f'{seconds:.2g}')):,} s more of {needs} would settle {what}"
 
 
 def share_tables(modules: Sequence[Share], operators: Sequence[Share]) -> list[Table]:

@@ -98,7 +98,7 @@ def notes(config: CompareConfig, result: CompareResult) -> list[str]:
     speed = result.speed
     if speed.mean_ratio:
         found.append("the usual step and all of the time disagree, so speed has no verdict")
-    elif speed.verdict != "void" and (longer := longer_text([speed.more_s])):
+    elif speed.verdict != "void" and (longer := longer_text([speed.more_s], config.precision)):
         crosses = f"crosses the margin of {100 * config.margin:g}%"
         lack = crosses if speed.verdict == "inconclusive" else "is wider than --precision"
         found.append(f"the interval {lack}; {longer}")

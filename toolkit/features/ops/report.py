@@ -82,7 +82,7 @@ def summary_lines(config: OpsConfig, result: OpsResult) -> list[str]:
         f"Speed      {speed_text(result)}",
         f"Set-up     {setup_text(config, result)}",
     ]
-    if longer := longer_text(timing.more_s for timing in result.timings):
+    if longer := longer_text([timing.more_s for timing in result.timings], config.precision):
         lines.append(f"Note       {longer}")
     if share := shares(result.coverage):
         lines.append(

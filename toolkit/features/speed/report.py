@@ -37,7 +37,7 @@ def summary_lines(config: SpeedConfig, result: SpeedResult) -> list[str]:
         f"Parity     {_parity_text(result)}",
         f"Set-up     {_setup_text(config, result)}",
     ]
-    if longer := longer_text(row.more_s for row in result.rows):
+    if longer := longer_text([row.more_s for row in result.rows], config.precision):
         lines.append(f"Note       {longer}")
     return [*lines, "", *table_lines(_table(config, result))] if result.rows else lines
 
