@@ -36,6 +36,7 @@ BackendName = Literal[
     "oneflow",
     "torch-compile",
     "oneflow-graph",
+    "jax",
     "onnxruntime",
     "torch-export",
     "aot-inductor",

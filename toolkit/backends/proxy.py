@@ -82,9 +82,9 @@ class Worker(ABC):
         """The runner of a framework with PyTorch's API."""
         return cast(EagerRunner, self._needing(EagerRunner))
 
-    def attach(self, make: Callable[[Adapter], T]) -> T:
+    def attach(self, make: Callable[[Adapter], T], needs: type = EagerRunner) -> T:
         """Have the worker make an object from such a runner, and return a proxy of that."""
-        self._needing(EagerRunner)
+        self._needing(needs)
         return cast(T, _Proxy(self, self.session.attach(make)))
 
     def submit(self, request: Request) -> Callable[[], Any]:

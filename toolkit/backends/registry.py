@@ -71,6 +71,9 @@ BACKENDS = {
             extra="onnx",
             modules=("onnx", "onnxruntime", "onnxscript"),
         ),
+        Backend(
+            "jax", "flax.inspection:JaxRunner", "jax", extra="jax", modules=("jax", "flax", "optax")
+        ),
         Backend("torch-export", "graphs.exported:ExportRunner", "torch", suffix=".pt2"),
         Backend("aot-inductor", "graphs.compiled:AotRunner", "torch", suffix=".pt2"),
     )

@@ -1,6 +1,7 @@
 """Names the layers behind a mismatch, the settings that cause it, and their lines."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,16 @@ def differing(ours: LayerSettings, theirs: LayerSettings) -> Settings:
 
     both = {n: (value, theirs.values[n]) for n, value in ours.values.items() if n in theirs.values}
     return {name: values for name, values in both.items() if not are_equal(*values)}
+
+
+def are_other_kinds(ours: LayerSettings, theirs: LayerSettings) -> bool:
+    """A subclass of Linear, or the same layer for another number of axes, is no other operator."""
+    return len({re.sub(r"\dd$|^NonDynamicallyQuantizable", "", s.kind) for s in (ours, theirs)}) > 1
+
+
+def spelling(pair: Pair, layer: str, settings: Settings) -> str:
+    text = pair.inspected[1].spell(layer, {name: both[0] for name, both in settings.items()})
+    return f" ({text})" if text else ""
 
 
 def settings_text(settings: Settings) -> str:
@@ -86,10 +97,10 @@ def explained(
     both, faults = read_settings(pair) if found else {}, []
     for fault, _ in found:
         ours, theirs = both[layer := fault.layer or ""]
-        settings = differing(ours, theirs)
+        settings = differing(ours, theirs) or theirs.guesses
         named = [settings_text(settings)] if settings else []
         # Containers go by many names, whatever they compute.
-        if is_other := ours.is_leaf and ours.kind != theirs.kind:
+        if is_other := ours.is_leaf and are_other_kinds(ours, theirs):
             named.insert(0, f"{ours.kind} against {theirs.kind}")
         if own := [n.rpartition(".")[2] for n in other_weights if n.rpartition(".")[0] == layer]:
             named.append(f"it has another {' and '.join(own)}")
@@ -104,20 +115,21 @@ def explained(
     still = {layer for search in dict.fromkeys(searches) for layer in search.again(patched)}
     patch(pair, patched, 1)
     return [
-        _tried(fault, plain, fault.layer not in still) if fault.settings else fault
+        _tried(pair, fault, plain, fault.layer not in still, both[fault.layer or ""][1])
         for fault, (plain, _) in zip(faults, found, strict=True)
     ]
 
 
-def _tried(fault: Fault, plain: Fault, cured: bool) -> Fault:
+def _tried(pair: Pair, fault: Fault, plain: Fault, cured: bool, own: LayerSettings) -> Fault:
+    if not fault.settings:
+        return fault
     if cured:
-        return replace(fault, cured=True)
-    return replace(
-        fault,
-        cured=False,
-        cause=f"{fault.cause}; {plain.cause}",
-        source=plain.source or fault.source,
-    )
+        hint = spelling(pair, fault.layer or "", fault.settings)
+        return replace(fault, cause=fault.cause + hint, cured=True)
+    if fault.settings == own.guesses:
+        return plain
+    source = plain.source or fault.source
+    return replace(fault, cured=False, cause=f"{fault.cause}; {plain.cause}", source=source)
 
 
 def left_over(

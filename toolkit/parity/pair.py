@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ..backends.proxy import Worker, begin, collect, together
+from ..backends.registry import ROLES
 from ..core.arrays import Inputs, State, Tensors, map_inputs
 from ..worker.protocols import Inspectable, Layout, Mode, TensorKind, Trainable
 from .batches import Batches, Stream, generator
 from .links import Translation
 from .outputs import OutputPairs, pair_outputs
-from .pairing import Pairing, pair_names
+from .pairing import Pairing, pair_names, pairable
 from .rules import Rule
 from .tensors import Gap, gradient_gap, measure_gap
 from .zoo import ModelSource, names_between
@@ -143,11 +144,10 @@ class Pair(Reference):
         """By role, the tensors that only one side has. A second name of a tied one is none."""
         links = self.pairing.links
         taken = {n for link in links for n in link.ours}, {n for link in links for n in link.theirs}
+        layouts = self.layout, self.candidate_layout
         return {
-            role: [n for n in layout.shapes if not {n, layout.tied.get(n)} & names]
-            for role, layout, names in zip(
-                ("reference", "candidate"), (self.layout, self.candidate_layout), taken, strict=True
-            )
+            role: [n for n in pairable(own, other) if not {n, own.tied.get(n)} & names]
+            for role, own, other, names in zip(ROLES, layouts, layouts[::-1], taken, strict=True)
         }
 
     @cached_property

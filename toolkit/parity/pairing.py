@@ -26,14 +26,24 @@ class Pairing:
     layers: dict[str, str]  # from the reference's names to the candidate's
 
 
+def pairable(layout: Layout, other: Layout) -> list[str]:
+    """Return the tensors that should have a twin. Flax does not count BatchNorm's batches."""
+    counters = ("num_batches_tracked",) if other.is_functional else ()
+    return [name for name in layout.shapes if not name.endswith(counters)]
+
+
 def pair_names(ours: Layout, theirs: Layout, names: NameMap) -> Pairing:
     """Apply the map. Any key that it neither pairs nor declares one-sided is an error."""
     if names.backwards:
         found = pair_names(theirs, ours, replace(names, backwards=False))
         links = [replace(link, ours=link.theirs, theirs=link.ours) for link in found.links]
         return Pairing(links, {ours: theirs for theirs, ours in found.layers.items()})
-    wanted = [name for name in ours.shapes if not covers(names.only_in_reference, name)]
-    offered = {n: s for n, s in theirs.shapes.items() if not covers(names.only_in_candidate, n)}
+    wanted = [n for n in pairable(ours, theirs) if not covers(names.only_in_reference, n)]
+    offered = {
+        n: theirs.shapes[n]
+        for n in pairable(theirs, ours)
+        if not covers(names.only_in_candidate, n)
+    }
     joined = _joined(wanted, names, ours.shapes, offered)
     taken = {name for link in joined for name in link.ours}
     tensors = {name: names.rename(name) for name in wanted if name not in taken}

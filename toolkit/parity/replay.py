@@ -8,12 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from ..backends.proxy import begin, collect, together
-from ..core.arrays import Array
+from ..core.arrays import Array, Tensors
 from ..core.errors import WorkerError
-from ..worker.protocols import Cut, LayerCall, Place, Scene, Stop
+from ..worker.protocols import Cut, Drawn, LayerCall, Place, Scene, Stop
 from .draws import FALSE_ALARM_RATE, distribution_fault
 from .links import same_order
+from .orders import Axes, best_axes, turning_side
 from .pair import Pair
 from .rules import error_in, rounded
 from .tensors import Gap, gradient_gap, group_errors, measure_gap, with_masks_of
@@ -23,6 +26,7 @@ _AGREES, _ROUNDED = 1e-2, 0.1  # enough to tell one tensor from another, and so 
 _MAX_SCENES = 20  # that share the false-alarm rate
 
 Slot = tuple[Place, int]  # one of the candidate's tensors at a stop
+_Code = tuple[LayerCall, str | None]  # a call's own, and its line
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,17 @@ def _by_value(
     return dict(sorted(found.items()))
 
 
+def _repeats(values: Sequence[Array], taken: Sequence[int]) -> dict[int, tuple[int, ...]]:
+    """One attention takes x as query, key and value, and another takes it once."""
+    left = [at for at, one in enumerate(values) if at not in taken and _is_float(one)]
+    return {s: tuple(at for at in left if np.array_equal(values[at], values[s])) for s in taken}
+
+
+def _is_shuffled(ours: Array, theirs: Array) -> bool:
+    in_order = (np.sort(values, axis=None) for values in (ours, theirs))
+    return measure_gap(*in_order).error() < 1e-5
+
+
 @dataclass
 class _Frame:
     """A call that is running on both sides."""
@@ -102,9 +117,7 @@ class _Frame:
     call: LayerCall
     is_whole: bool  # it was given nothing but the reference's tensors
     has_drawn: bool = False
-    cuts: list[tuple[Place, tuple[int, int], list[int]]] = field(
-        default_factory=list
-    )  # of its own code
+    cuts: list[tuple[Drawn, Drawn]] = field(default_factory=list)  # of its own code, on each side
     seen: list[Observation] = field(default_factory=list)
 
 
@@ -134,6 +147,9 @@ class Replay:
         self.has_undrawn = False  # random code has agreed in its one draw
         self.order: dict[Place, int] = {}
         self._frames: list[_Frame] = []
+        layouts = self.pair.layout, self.pair.candidate_layout
+        self._turning = turning_side(layouts)
+        self._defers = any(layout.is_functional for layout in layouts)
         try:
             self._follow()
         finally:
@@ -151,16 +167,23 @@ class Replay:
 
     def _follow(self) -> None:
         sides, sender = self.pair.inspected, None
+        users: dict[int, _Code] = {}  # by stop: the code that goes on with its tensors
+        arrived: tuple[Tensors, Tensors] = {}, {}
         ours, theirs = together(side.replay for side in sides)(
             self.scene, self.calls, self.backward, self.draws
         )
         while not (ours.failure or theirs.failure) and ours.place == theirs.place:
-            if sender and self.backward and sender[0] not in self.random:
-                self._of_gradients(sender[0][0], sender[1], ours, theirs)
+            if self._defers:
+                for sums, stop in zip(arrived, (ours, theirs), strict=True):
+                    sums |= {key: sums.get(key, 0) + one for key, one in stop.gradients.items()}
+            elif sender and self.backward:
+                self._of_gradients(sender, ours.gradients, theirs.gradients)
             if ours.place is None:
+                self._of_summed_gradients(users, arrived)
                 self.is_complete = True
                 return
-            sender = (self._frames[-1].call, theirs.source) if self._frames else None
+            if sender := (self._frames[-1].call, theirs.source) if self._frames else None:
+                users[len(self.order)] = sender
             self.order[ours.place] = len(self.order)
             cuts = self._at(ours.place, ours, theirs)
             ours, theirs = collect(
@@ -176,6 +199,7 @@ class Replay:
         self, place: Place, ours: Stop, theirs: Stop
     ) -> tuple[list[Cut] | None, list[Cut] | None]:
         frame, is_entry = self._frames[-1] if self._frames else None, place[0] == "enter"
+        ours, theirs = self._turned(ours, theirs)
         any_size = self.any_size or bool(frame and frame.is_whole and not is_entry)
         # The model's inputs go by any names. So do its outputs, which float64 has paired already.
         is_free = not frame or (self.coarse and place[:2] == ("exit", ROOT))
@@ -185,6 +209,10 @@ class Replay:
             else {}
         )
         slots = slots or match_slots(ours.values, theirs.values, any_size)
+        further = [
+            _repeats(stop.values, taken) if len(ours.values) != len(theirs.values) else {}
+            for stop, taken in ((ours, list(slots.values())), (theirs, list(slots)))
+        ]
         self.has_other_sizes |= len(slots) < len(ours.values) == len(theirs.values)
         self.values += sum(values.size for values in ours.values)
         if frame:
@@ -207,12 +235,29 @@ class Replay:
             given = None
             if self.coarse:
                 given = values = rounded(values, self.coarse) if self.coarse != "int8" else values
-            cuts[0].append(Cut(twin, twin, tracked, self.jitter(values) if self.jitter else given))
+            given = self.jitter(values) if self.jitter else given
+            cuts[0].append(
+                Cut(twin, twin, tracked, given, self._axes[0][twin], further[0].get(twin, ()))
+            )
             shaped = values.reshape(like.shape) if values.size == like.size else values
             if self.coarse:
                 shaped = with_masks_of(like, shaped)
-            cuts[1].append(Cut(slot, twin, tracked, shaped))
+            cuts[1].append(
+                Cut(slot, twin, tracked, shaped, self._axes[1][slot], further[1].get(slot, ()))
+            )
         return cuts
+
+    def _turned(self, *stops: Stop) -> list[Stop]:
+        """Bring the tensors of a side that may have the channels last into the other's order."""
+        self._axes: list[list[Axes]] = [[()] * len(stop.values) for stop in stops]
+        found, side, place = list(stops), self._turning, stops[0].place
+        if side is not None and place and place[1] != ROOT:  # where the runner has done it
+            own, other = stops[side].values, stops[1 - side].values
+            self._axes[side] = [best_axes(values, other) for values in own]
+            both = zip(own, self._axes[side], strict=True)
+            turned = [values.transpose(axes) if axes else values for values, axes in both]
+            found[side] = replace(stops[side], values=turned)
+        return found
 
     def _compare(self, frame: _Frame, slot: Slot, twin: int, ours: Stop, theirs: Stop) -> bool:
         """Note how far a tensor is off, and say whether the reference's takes its place."""
@@ -234,11 +279,20 @@ class Replay:
             self.spared.append(slot)
             return False
         what = f"what it passes to {place[1]}" if place[0] == "enter" else "its output"
+        defect = gap.defect
+        if self._turning is not None and _AGREES < error < math.inf and _is_shuffled(values, own):
+            defect = "the same values in another order, as when the channels are flattened last"
         frame.seen.append(
-            Observation(frame.call[0], "forward", what, error, gap.defect, slot, theirs.source)
+            Observation(frame.call[0], "forward", what, error, defect, slot, theirs.source)
         )
-        if values.size == theirs.values[index].size:
-            frame.cuts.append((place, (twin, index), list(values.shape)))
+        if values.size == own.size:
+            shape = list(values.shape)
+            frame.cuts.append(
+                (
+                    Drawn(place, twin, shape, self._axes[0][twin]),
+                    Drawn(place, index, shape, self._axes[1][index]),
+                )
+            )
         return True
 
     def _leave(self) -> None:
@@ -251,15 +305,15 @@ class Replay:
         self.seen += self._frames.pop().seen
 
     def _by_distribution(self, frame: _Frame) -> list[Observation]:
-        wanted = [[(at, slots[side], shape) for at, slots, shape in frame.cuts] for side in (0, 1)]
+        wanted = [[both[side] for both in frame.cuts] for side in (0, 1)]
         sides = zip(self.pair.inspected, wanted, strict=True)
         ours, theirs = collect(begin(side.draw, own, len(self.seen)) for side, own in sides)
         if not (ours and theirs) or len(ours[0]) == len(theirs[0]) == 1:
             return frame.seen
         rate = FALSE_ALARM_RATE / _MAX_SCENES / len(self.calls) / len(frame.cuts)
         by_slot, found = {seen.slot: seen for seen in frame.seen}, []
-        for (place, (_, index), _), first, second in zip(frame.cuts, ours, theirs, strict=False):
-            seen = by_slot.pop((place, index))
+        for (_, drawn), first, second in zip(frame.cuts, ours, theirs, strict=False):
+            seen = by_slot.pop((drawn.place, drawn.slot))
             if fault := distribution_fault(first, second, rate):
                 found.append(
                     replace(
@@ -277,10 +331,20 @@ class Replay:
             return [*found, *by_slot.values()]
         return frame.seen
 
-    def _of_gradients(self, layer: str, source: str | None, ours: Stop, theirs: Stop) -> None:
-        gaps = {}
-        for key in ours.gradients.keys() | theirs.gradients.keys():
-            a, b = ours.gradients.get(key), theirs.gradients.get(key)
+    def _of_summed_gradients(self, users: Mapping[int, _Code], sums: Sequence[Tensors]) -> None:
+        """Only one call's own code gets a stop's tensors, so their gradients are its work."""
+        by_call: dict[LayerCall, tuple[_Code, Tensors, Tensors]] = {}
+        for side, gradients in enumerate(sums):
+            for key, gradient in gradients.items():
+                if code := users.get(int(key.partition(".")[0])):
+                    by_call.setdefault(code[0], (code, {}, {}))[1:][side][key] = gradient
+        for found in by_call.values():
+            self._of_gradients(*found)
+
+    def _of_gradients(self, code: _Code, ours: Tensors, theirs: Tensors) -> None:
+        gaps, ((layer, _), source) = {}, code
+        for key in () if code[0] in self.random else ours.keys() | theirs.keys():
+            a, b = ours.get(key), theirs.get(key)
             gaps[key] = gradient_gap(a, b) if a is None or b is None else _gap(a, b)
         if errors := group_errors(gaps, has_zeros=True):
             key = max(sorted(errors), key=errors.__getitem__)

@@ -36,6 +36,7 @@ class ModelSource:
     outputs: list[str] | None = field(default=None, repr=False, compare=False)
     example: Inputs | None = field(default=None, repr=False, compare=False)
     live: Any = field(default=None, repr=False)  # a module of this process, instead of a function
+    flipped: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.path.name if self.path else "", self.function)))
@@ -48,7 +49,7 @@ class ModelSource:
     def spec(self) -> ModelSpec:
         zoo_names = {"flowvision": self.zoo_entry.get("flowvision", self.function)}
         built = self.function, self.path, self.arguments, zoo_names
-        return ModelSpec(*built, self.outputs, self.example, self.live)
+        return ModelSpec(*built, self.outputs, self.example, self.live, self.flipped)
 
 
 def names_between(models: Sequence[ModelSource], frameworks: Sequence[str]) -> NameMap:
@@ -95,19 +96,22 @@ def function_source(name: str, locate: Locate, what: str) -> ModelSource:
     return ModelSource(function, readable(locate(file), what))
 
 
-def is_pytorch_file(path: Path) -> bool:
-    """Say whether it imports PyTorch and knows no OneFlow, itself or through its neighbours."""
+def framework_of(path: Path) -> str | None:
+    """Say whether it is for `torch` or `jax`, by what it and its neighbours import."""
     files, imported = [path], set[str]()
     for file in files:
         with suppress(OSError):  # which is told when the model is resolved
             source = file.read_text(errors="replace")
             if re.search(r"""(import|from) +(oneflow|flowvision)|["']oneflow["']""", source):
-                return False
+                return None
             names = set(re.findall(r"(?m)(?:^|;)\s*(?:import|from) +([\w.]+)", source)) - imported
             imported |= names
             stems = [path.parent / name.strip(".").replace(".", "/") for name in names]
             files += [Path(f"{stem}{end}") for stem in stems for end in (".py", "/__init__.py")]
-    return any(name.partition(".")[0] in _ON_PYTORCH for name in imported)
+    packages = {name.partition(".")[0] for name in imported}
+    if "flax" in packages and "torch" not in packages:
+        return "jax"
+    return "torch" if packages & {*_ON_PYTORCH} else None
 
 
 def split_models(text: str, locate: Locate) -> list[str]:

@@ -1,15 +1,13 @@
 """Runs a user's function that converts weights. It is code, so the host never does."""
 
 from collections.abc import Mapping
-
-import numpy as np
+from typing import Any
 
 from ..core.arrays import Tensors
 from ..core.errors import InputError
 from .failures import blame_user
 from .models import function_in
 from .protocols import ModelSpec
-from .runners.eager.adapter import Adapter
 
 _REMEDY = (
     "--convert takes a function from a dict of the reference's arrays to one of the candidate's."
@@ -17,8 +15,8 @@ _REMEDY = (
 
 
 class WeightConverter:
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
 
     def convert(self, spec: ModelSpec, state: Tensors) -> Tensors:
         function = spec.module or function_in(spec, "samerun_user_converter", _REMEDY)
@@ -28,8 +26,4 @@ class WeightConverter:
                 raise InputError(
                     f"{spec.function} returned a {type(converted).__name__}. {_REMEDY}"
                 )
-            tensor, array = self._adapter.lib.Tensor, self._adapter.array
-            return {
-                str(n): array(v) if isinstance(v, tensor) else np.asarray(v)
-                for n, v in converted.items()
-            }
+            return dict(self._runner.presented(converted))

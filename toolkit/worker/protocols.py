@@ -10,6 +10,7 @@ from .failures import model_failure
 from .stopwatch import Block
 
 OWN_DTYPE = "own"  # a model stays as its function built it
+INPUT = "input"  # among what a side may take with the channels last, beside each "output PATH"
 
 TensorKind = Literal["state", "gradient", "left"]  # `left` in the buffers by the last scene
 # In `steady`, only layers with running statistics train. So dropout is off, and any two
@@ -38,6 +39,7 @@ class ModelSpec:
     outputs: list[str] | None = None  # which of the tensors that it returns count, by their paths
     example: Inputs | None = None  # gives lazy layers their shapes
     module: Any = None  # instead of the function, for a runner in the caller's process
+    flipped: list[str] = field(default_factory=list)  # of `Layout.turnable`, against its own choice
 
     @property
     def is_file(self) -> bool:
@@ -63,6 +65,11 @@ class Layout:
     inputs: list[str] = field(default_factory=list)  # the names of what it takes
     batch_size: int | None = None  # the only one that a graph declares
     files: list[Path] = field(default_factory=list)  # that hold a graph and its weights
+    oriented: list[str] = field(default_factory=list)  # matrices that it knows to be (out, in)
+    # It may have the channels last, and a replay's gradients all come with the last stop.
+    is_functional: bool = False
+    turnable: list[str] = field(default_factory=list)  # what may have them last
+    doubtful: list[str] = field(default_factory=list)  # those of them in which no shape shows it
 
 
 @dataclass(frozen=True)
@@ -131,6 +138,18 @@ class Cut:
     key: int  # the same on both sides
     tracked: bool
     values: Array | None = None
+    axes: tuple[int, ...] = ()  # the host sees the tensor and its gradient transposed by these
+    also: tuple[int, ...] = ()  # further slots that hold the same tensor
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A tensor of a stop, of which a corner is wanted in each draw."""
+
+    place: Place
+    slot: int
+    shape: list[int]
+    axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -139,6 +158,8 @@ class LayerSettings:
     is_leaf: bool
     values: dict[str, Any]
     is_builtin: bool = False  # its class is the framework's
+    # Settings of functions that it calls: the value that the other side may have, and its own.
+    guesses: dict[str, tuple[Any, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -223,6 +244,10 @@ class Runner(Protocol):
     def import_ahead(self) -> None:
         """Import what the runtime would on first use. The host asks while it is busy itself."""
         return
+
+    def compile_seconds(self) -> float | None:
+        """Return how long it took to compile the staged step, if staging did that."""
+        return None
 
     def caveats(self) -> list[str]:
         """Return what the runtime has left out of the work so far."""
@@ -313,10 +338,10 @@ class Inspectable(Runner, Protocol):
         """Go on to the next stop. None, on entering a call, passes over all stops of that call."""
 
     @abstractmethod
-    def draw(self, wanted: list[tuple[Place, int, list[int]]], seed: int) -> list[Array]:
+    def draw(self, wanted: list[Drawn], seed: int) -> list[Array]:
         """On leaving a call, run its own code many times more, with its layers' outputs fixed.
 
-        Return a corner of each (stop, slot, shape) for each draw: for one, if none is random.
+        Return a corner of each tensor for each draw: for one, if none is random.
         """
 
     @abstractmethod
@@ -331,6 +356,10 @@ class Inspectable(Runner, Protocol):
     @abstractmethod
     def source_of(self, layer: str, name: str | None) -> str | None:
         """Return the file:line that makes a layer, or its setting or tensor of this name."""
+
+    def spell(self, layer: str, values: dict[str, Any]) -> str | None:
+        """Say how its user would write these settings, if they go by other names there."""
+        return None
 
     def narrowings(self, scene: Scene) -> dict[str, tuple[str, str | None]]:
         """Return each layer whose own code computes below float32, with the dtype and the line."""

@@ -16,7 +16,7 @@ from ...core.files import Locate, readable
 from ...parity.config import BatchConfig, PairConfig, settle_batch, settle_pair
 from ...parity.input_files import RealInputs, real_inputs
 from ...parity.name_map import NameMap, read_name_map
-from ...parity.zoo import ModelSource, function_source, is_pytorch_file, split_models
+from ...parity.zoo import ModelSource, framework_of, function_source, split_models
 from ...provenance.revisions import Commit
 from ...worker.overlay import overlay_variables
 from ...worker.protocols import OWN_DTYPE
@@ -138,14 +138,21 @@ def settle_backends(options: Options, locate: Locate) -> dict[str, str]:
     """Choose the reference and the candidate by their models and dtypes, where they are None."""
     model, other = options["model"], options["candidate_model"]
     is_same, dtype = other.strip().lower() == "same", options["candidate_dtype"]
-    file = locate(other.rpartition(":")[0]) if ":" in other else None
+    ours, theirs = (
+        framework_of(locate(text.rpartition(":")[0])) if ":" in text else None
+        for text in (model, other)
+    )
+    in_jax = "jax" if ours == "jax" else None
     candidate = backend_of(model if is_same else other, locate)
     if is_same and dtype == "int8":
         candidate = "onnxruntime"
-    elif (file and is_pytorch_file(file)) or (is_same and (dtype or options["candidate_device"])):
-        candidate = candidate or "torch"
+    elif theirs or (is_same and (in_jax or dtype or options["candidate_device"])):
+        candidate = candidate or theirs or in_jax or "torch"
     return {
-        "reference": options["reference"] or backend_of(model, locate) or defaults.REFERENCE,
+        "reference": options["reference"]
+        or backend_of(model, locate)
+        or in_jax
+        or defaults.REFERENCE,
         "candidate": options["candidate"] or candidate or defaults.CANDIDATE,
     }
 

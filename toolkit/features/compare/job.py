@@ -289,7 +289,12 @@ class Comparison(Job[CompareResult]):
         finally:
             with shielded():
                 loads = {role: median(seconds) for role, seconds in timer.loads_s.items()}
-                sides = {r: replace(s, load_s=loads.get(r)) for r, s in self.result.sides.items()}
+                sides = {
+                    r: replace(
+                        s, load_s=loads.get(r), compile_s=timer.compile_s.get(r, s.compile_s)
+                    )
+                    for r, s in self.result.sides.items()
+                }
                 self.note(memory=timer.memory, sides=sides)
                 self._note_speed(timer.speed)
 

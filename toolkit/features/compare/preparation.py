@@ -4,18 +4,28 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import combinations
 from pathlib import Path
 
 from ...backends.proxy import Worker, together
 from ...backends.registry import ROLES
-from ...core.arrays import Tensors
+from ...core.arrays import Inputs, Tensors
 from ...core.errors import InputError, PairingError, some
 from ...parity.batches import Stream
 from ...parity.guess.trials import infer_names
 from ...parity.lab import Lab, Setup
 from ...parity.name_map import NameMap
-from ...parity.pair import Pair, Reference, Task, agree_on_task, load_models, pair_up
+from ...parity.orders import flipped, misshapen_outputs, turning_side
+from ...parity.pair import (
+    Pair,
+    Reference,
+    Task,
+    agree_on_task,
+    count_parameters,
+    load_models,
+    pair_up,
+)
 from ...parity.pairing import Pairing, key_differences, pair_layers, pair_names
 from ...parity.replay import Observation
 from ...parity.rules import Rule, coarsest, is_narrow
@@ -31,15 +41,15 @@ from ...parity.survey import (
 )
 from ...parity.tensors import measure_gap
 from ...parity.weights import make_start, start_from, state_of
-from ...parity.zoo import names_between
+from ...parity.zoo import ModelSource, names_between
 from ...worker.conversion import WeightConverter
-from ...worker.protocols import Scene
+from ...worker.protocols import INPUT, Scene, Trainable
 from .config import CompareConfig
 from .step_timer import Stage, stage_apart
 
 log = logging.getLogger(__name__)
 
-_SAME_WEIGHTS = 1e-6
+_SAME_WEIGHTS, _GROSS = 1e-6, 1e-4
 
 
 class Unpaired(PairingError):
@@ -64,7 +74,45 @@ class Preparation:
         if "int8" in config.dtypes:
             return False
         self.layouts = load_models(self._workers, self.models, config.seed, config.dtypes)
+        if (side := turning_side(self.layouts)) is not None:
+            self._turn_by_shapes(side, example)
         return all(layout.dtype != "int8" for layout in self.layouts)
+
+    def _turn_by_shapes(self, side: int, example: Inputs) -> None:
+        def flip(name: str) -> None:
+            self.models = flipped(self.models, side, name)
+            spec, dtype = self.models[side].spec, self.config.dtypes[side]
+            self.layouts[side] = self._workers[side].runner.load(spec, self.config.seed, dtype)
+
+        def surplus() -> int:
+            return abs(count_parameters(self.layouts[0]) - count_parameters(self.layouts[1]))
+
+        layout = self.layouts[side]
+        if INPUT in layout.turnable and INPUT not in layout.doubtful and (before := surplus()):
+            flip(INPUT)
+            if surplus() >= before:
+                flip(INPUT)
+        if set(self.layouts[side].turnable) - {INPUT}:
+            for name in misshapen_outputs(self._workers, side, example):
+                flip(name)
+
+    def _turn_by_values(self, lab: Lab, side: int) -> None:
+        """Where the channels are as many as the places, take the order in which the sides agree."""
+
+        def error(models: Sequence[ModelSource]) -> float:
+            if lab.setup.models is not models:
+                lab.setup = replace(lab.setup, models=models)
+                lab.rebuild(lab.dtype)
+            return seen.error if (seen := lab.watch(lab.usual)) else 0
+
+        names = self.layouts[side].doubtful
+        choices = [c for n in range(1, min(len(names), 2) + 1) for c in combinations(names, n)]
+        if not choices or (first := error(self.models)) < _GROSS:
+            return
+        tried = [reduce(lambda m, name: flipped(m, side, name), c, self.models) for c in choices]
+        least, best = min((error(models), at) for at, models in enumerate(tried))
+        self.models = tried[best] if least < first / 2 else self.models
+        error(self.models)
 
     def choose_task(self) -> None:
         self.task, self.trains = self._possible_task()
@@ -126,7 +174,10 @@ class Preparation:
         else:
             setup, constants = self._synced(setup, built, weights.keys())
         pair = setup.rewind(pair_up(self._workers, self.layouts, setup.pairing))
-        return Lab(pair, setup, config.batches, rule, self.revive, rule.dtype), constants
+        lab = Lab(pair, setup, config.batches, rule, self.revive, rule.dtype)
+        if (side := turning_side(self.layouts)) is not None:
+            self._turn_by_values(lab, side)
+        return lab, constants
 
     def _names(self, try_out: Callable[[NameMap], list[Observation]] | None) -> NameMap:
         frameworks = [worker.spec.backend.framework for worker in self._workers]
@@ -242,7 +293,7 @@ class Preparation:
 
     def _converted(self) -> Tensors:
         assert self.config.convert
-        layout, converter = self.layouts[1], self._workers[1].attach(WeightConverter)
+        layout, converter = self.layouts[1], self._workers[1].attach(WeightConverter, Trainable)
         own = converter.convert(self.config.convert.spec, dict(self.start))
         wanted = {n: s for n, s in layout.shapes.items() if n in own or n in layout.parameters}
         offered = {name: values.shape for name, values in own.items()}

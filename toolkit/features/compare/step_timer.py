@@ -41,6 +41,7 @@ class StepTimer:
     layers: Mapping[str, str] | None = None  # the candidate's names. None asks for no breakdown.
     memory: dict[str, Memory] = field(default_factory=dict)
     loads_s: dict[str, list[float]] = field(default_factory=dict)  # by side, then by round
+    compile_s: dict[str, float] = field(default_factory=dict)  # in the first round
     _samples: list[Sample] = field(default_factory=list)
     _seconds: float | None = None
     _explained: Speed | None = None
@@ -80,6 +81,8 @@ class StepTimer:
             for worker in workers:
                 seconds = worker.session.seconds_of("load")
                 self.loads_s.setdefault(worker.spec.role, []).append(seconds)
+                if compile_s := worker.runner.compile_seconds():
+                    self.compile_s.setdefault(worker.spec.role, compile_s)
             core = OneCore()
             sides = [partial(core.turn, worker, worker.runner.time_block) for worker in workers]
 

@@ -10,7 +10,7 @@ from ...core.errors import InputError
 from ...worker.protocols import Layout, Place
 from ..links import Link, same_order
 from ..name_map import NameMap
-from ..pairing import pair_names
+from ..pairing import pair_names, pairable
 from .matches import Match
 
 
@@ -40,12 +40,12 @@ def name_map_for(
     only_ours, only_theirs = (
         tuple(
             n
-            for n in layout.shapes
+            for n in pairable(layout, other)
             if n not in used
             and n not in layout.parameters
             and (n not in layout.statistics or n.endswith("tracked"))
         )
-        for layout, used in zip(layouts, taken, strict=True)
+        for layout, other, used in zip(layouts, layouts[::-1], taken, strict=True)
     )
     transposed = tuple(name for link in links if link.transposed for name in link.ours)
     return NameMap(rules, only_ours, only_theirs, transposed)

@@ -1,6 +1,7 @@
 """Infers a name map. Where shapes allow several layouts, each is tried on its layer."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from .naming import name_map_for, shortened
 from .units import units_of
 
 _MAX_HEADS = 64
+_ORIENTED = "Linear$|^MultiheadAttention$|^Embedding$"  # whose matrices have one layout
 
 Change = Callable[[Sequence[Match]], list[Match]]  # of the matches at one site
 
@@ -125,6 +127,13 @@ def _choices(
         """Under an equal name, a transposed square is a porting bug. Equal classes agree."""
         ours, theirs = match.ours[0], match.theirs[0]
         kinds = layouts[0].kinds.get(ours.holder), layouts[1].kinds.get(theirs.holder)
+        declared = [
+            unit.tensors[0] in layout.oriented
+            for unit, layout in zip((ours, theirs), layouts, strict=True)
+        ]
+        if any(declared):  # so only a layer of the user's own may hold it the other way round
+            known = (re.search(_ORIENTED, kind or "") for kind in kinds)
+            return not all(a or b for a, b in zip(declared, known, strict=True))
         short, long = sorted((ours.tensors[0], theirs.tensors[0]), key=len)
         is_equal = short == long or ("." in short and long.endswith(f".{short}"))  # or wrapped
         return not is_equal and kinds != ("Linear", "Linear")

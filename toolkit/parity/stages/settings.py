@@ -1,12 +1,19 @@
 """The classes and plain attributes of paired layers, which may differ where no input shows it."""
 
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 
 from ...core.errors import some
 from ...worker.protocols import LayerSettings, Scene
-from ..blame import Settings, differing, patch, read_settings, settings_text
+from ..blame import (
+    Settings,
+    are_other_kinds,
+    differing,
+    patch,
+    read_settings,
+    settings_text,
+    spelling,
+)
 from ..lab import Lab, Seen, seen_of
 from ..search import repeated
 from ..verdict import Fault, Stage
@@ -31,9 +38,9 @@ def judge_settings(
         for name, values in differing(ours, theirs).items():
             if is_one_framework or None not in values:  # None is one framework's word for a default
                 groups.setdefault(f"{repeated(layer)} {name}", {})[layer] = {name: values}
-        # A subclass of Linear, or the same layer for another number of axes, is no other operator.
-        kinds = {re.sub(r"\dd$|^NonDynamicallyQuantizable", "", s.kind) for s in (ours, theirs)}
-        if len(kinds) > 1 and all(side.is_builtin and side.is_leaf for side in (ours, theirs)):
+        if are_other_kinds(ours, theirs) and all(
+            s.is_builtin and s.is_leaf for s in (ours, theirs)
+        ):
             classes.setdefault(f"{ours.kind} against {theirs.kind}", []).append(layer)
     finding.untested += [
         f"whether it matters that {some(layers)} is {text}" for text, layers in classes.items()
@@ -47,7 +54,7 @@ def judge_settings(
                 Fault(
                     layer,
                     "forward",
-                    settings_text(own),
+                    settings_text(own) + spelling(lab.pair, layer, own),
                     0,
                     error,
                     own,

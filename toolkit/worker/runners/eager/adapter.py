@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....core.arrays import Array, Inputs, map_inputs
+from ....core.arrays import Array, Inputs, Tensors, map_inputs
 from ....core.errors import InputError
 from ...failures import blame_user, input_failure
 from ...models import build_from_file, seed_generators
@@ -149,6 +149,13 @@ class Adapter(Runner):
 
     def _placed(self, model: Any, tensors: Any) -> Arguments:
         return as_arguments(model, tensors)
+
+    def presented(self, converted: Any) -> Tensors:
+        """Take what a user's converter has made of the weights."""
+        return {
+            str(name): self.array(one) if isinstance(one, self.lib.Tensor) else np.asarray(one)
+            for name, one in converted.items()
+        }
 
     def array(self, tensor: Any) -> Array:
         """Return a copy of the values, which a caller in this process may keep."""

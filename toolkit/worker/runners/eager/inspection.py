@@ -8,6 +8,7 @@ from ...failures import is_out_of_memory, model_failure
 from ...protocols import (
     Boundary,
     Cut,
+    Drawn,
     Inspectable,
     LayerCall,
     LayerSettings,
@@ -94,10 +95,9 @@ class Inspecting(Loaded, Inspectable):
         return self._replay.next_stop()
 
     def resume(self, cuts: list[Cut] | None) -> Stop:
-        self._replay.go_on(cuts)
-        return self._replay.next_stop()
+        return self._replay.resume(cuts)
 
-    def draw(self, wanted: list[tuple[Place, int, list[int]]], seed: int) -> list[Array]:
+    def draw(self, wanted: list[Drawn], seed: int) -> list[Array]:
         return self._replay.draw(wanted, seed)
 
     def end_replay(self) -> None:

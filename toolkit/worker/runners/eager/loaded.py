@@ -125,9 +125,7 @@ class Loaded(Adapter):
 
     def moments(self) -> dict[str, tuple[float, float, float]]:
         arrays = ((name, self.array(p).real) for name, p in self.model.named_parameters())
-        return {
-            n: (float(a.mean(dtype=float)), _deviation(a), _tilt(a)) for n, a in arrays if a.size
-        }
+        return {name: moments_of(values) for name, values in arrays if values.size}
 
     def has_drawn(self, seed: int) -> bool:
         return super().has_drawn(seed) or self._kept.has_drawn()
@@ -247,6 +245,10 @@ class Loaded(Adapter):
             if backward:
                 (args, kwargs), self._input_gradients = self._tracked((args, kwargs))
             yield lambda: self._entry.forward(*args, **kwargs)
+
+
+def moments_of(values: Array) -> tuple[float, float, float]:
+    return float(values.mean(dtype=float)), _deviation(values), _tilt(values)
 
 
 def _tilt(values: Array) -> float:

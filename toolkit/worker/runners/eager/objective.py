@@ -10,7 +10,7 @@ from ....core.arrays import Array
 from .adapter import Adapter, dtype_of
 
 _GOLDEN = 0.6180339887498949
-_MASKED = 1e8  # beyond this a value is a mask, which would drown the loss
+MASKED = 1e8  # beyond this a value is a mask, which would drown the loss
 
 
 def pattern(shape: Sequence[int], offset: int) -> Array:
@@ -40,7 +40,7 @@ class Objective:
             if not (output.is_floating_point() and output.numel()):
                 continue
             if not is_timed:
-                output = lib.where(output.abs() > _MASKED, lib.zeros_like(output), output)
+                output = lib.where(output.abs() > MASKED, lib.zeros_like(output), output)
             if index == 0 and labels is not None:
                 terms.append(lib.nn.functional.cross_entropy(output, labels))
             else:

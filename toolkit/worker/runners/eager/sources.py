@@ -16,7 +16,9 @@ _STANDARD = re.compile(re.escape(sysconfig.get_path("stdlib")) + "/(?!site-packa
 
 def is_users(lib: Any, file: str) -> bool:
     """A zoo's code counts as the user's, and the framework's does not."""
-    return not (file.startswith((f"{lib.__path__[0]}/", _OURS)) or _STANDARD.match(file))
+    return not (
+        file.startswith((*(f"{path}/" for path in lib.__path__), _OURS)) or _STANDARD.match(file)
+    )
 
 
 def caller(lib: Any, callee: Any = None) -> str | None:

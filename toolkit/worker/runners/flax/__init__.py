@@ -1,0 +1,1 @@
+"""Flax models, in NNX or Linen. The host sees them in PyTorch's names and layouts."""
