@@ -59,6 +59,7 @@ benchmark: setup
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/mutants.py
 	$(BIN)/python benchmarks/mutants.py --held-out
+	$(BIN)/python benchmarks/jit_loop.py
 	$(BIN)/python benchmarks/shipped.py
 	$(BIN)/python benchmarks/exports.py
 	$(BIN)/python benchmarks/exporter.py

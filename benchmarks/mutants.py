@@ -3,11 +3,13 @@
 It mutates small models, establishes without samerun which mutants really differ, and scores
 `samerun.compare` beside `torch.testing.assert_close`. Harmless rewrites count the false alarms.
 The exit code is 1 if under 98% are caught, under 95% are blamed exactly, or a rewrite fails.
+A whole run ends with the Flax ports of flax_mutants.py.
 """
 
 import argparse
 import sys
 
+import flax_mutants
 import torch
 from mutation import report
 from mutation.architecture import architectures
@@ -49,6 +51,8 @@ def main() -> bool:
     report.print_summary(outcomes, with_samerun)
     report.print_mistakes(outcomes)
     valid = all(status(each.port, each.finding) != "invalid" for each in outcomes)
+    is_whole = with_samerun and not (options.only or options.held_out)
+    valid &= flax_mutants.main() if is_whole else True
     return valid and score_samerun(outcomes).meets_targets
 
 

@@ -17,6 +17,7 @@ from recipes.profile_ops import profile_ops
 from recipes.reproduce import reproduce
 from recipes.run import run
 from recipes.speed import speed
+from recipes.tools.conformance import conformance
 from recipes.tools.diff import diff
 from recipes.tools.doctor import doctor
 from recipes.tools.image import image
@@ -42,7 +43,7 @@ _RECIPES = (
     pointcloud,
     reproduce,
 )
-_TOOLS = runs, ocr, diff, upload, image, doctor, ui
+_TOOLS = runs, ocr, diff, upload, image, doctor, conformance, ui
 
 
 class _Progress(logging.Handler):

@@ -10,7 +10,7 @@ _load("toolkit", "samerun._toolkit")  # the name `toolkit` is left to the caller
 __version__: str = import_module("samerun._toolkit").__version__
 
 if TYPE_CHECKING:
-    from toolkit.api import assert_match, compare, count_flops
+    from toolkit.api import Runtime, assert_match, compare, count_flops
     from toolkit.core.errors import InputError, SamerunError
     from toolkit.features.compare.result import CompareResult
     from toolkit.measure.flops import Cost
@@ -29,6 +29,7 @@ __all__ = [
     "CompareResult",
     "Cost",
     "InputError",
+    "Runtime",
     "SamerunError",
     "__version__",
     "assert_match",

@@ -26,6 +26,7 @@ from .parity.input_files import RealInputs, inputs_of, read_inputs
 from .parity.name_map import NameMap, name_map_of, read_name_map
 from .parity.verdict import fault_line
 from .worker.flops.count import count_macs
+from .worker.runners.graphs.plugin import Runtime as Runtime
 
 File = str | os.PathLike[str]
 Model = File | Callable[..., object]  # a module is callable too
@@ -49,8 +50,8 @@ def compare(
     model: Model,
     candidate_model: Model | None = None,
     *,
-    reference: BackendName | None = None,
-    candidate: BackendName | None = None,
+    reference: BackendName | str | None = None,
+    candidate: BackendName | str | None = None,  # any other name is a plug-in's
     reference_python: File | None = None,
     candidate_python: File | None = None,
     weights: File | None = None,

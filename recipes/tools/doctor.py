@@ -22,7 +22,7 @@ def doctor(build: bool, check: bool) -> None:
         environment().ensure()
     broken = []
     for finding in health.examine(Path.cwd()):
-        click.echo(f"{finding.state:8}{finding.subject:9}{finding.detail}")
+        click.echo(f"{finding.state:8}{finding.subject:8} {finding.detail}")
         if finding.remedy:
             click.echo(f"{'':17}{finding.remedy}")
         if finding.state == "broken":

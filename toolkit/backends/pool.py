@@ -109,4 +109,5 @@ class Pool:
             template = self._template
             start = template.fork if template and template.kind == kind_of(spec) else launch
             worker = ProcessWorker(spec, log_path, self._usage_folder, start)
-        return worker, begin(worker.session.start, spec.backend.runner, spec.threads, is_early)
+        backend, more = spec.backend, filter(None, [spec.backend.plugin])
+        return worker, begin(worker.session.start, backend.runner, spec.threads, is_early, *more)

@@ -1,6 +1,8 @@
 """The backends that can be a side of a comparison."""
 
+import importlib.metadata
 import importlib.util
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +28,11 @@ class Backend:
     suffix: str | None = None  # of its models, if they are files
     extra: str | None = None  # samerun's that installs it
     modules: tuple[str, ...] = ()  # which that extra brings
+    plugin: str | None = None  # its entry point's MODULE:CLASS
+
+    @property
+    def runs_exports(self) -> bool:
+        return bool(self.suffix or self.plugin)
 
     @property
     def eager(self) -> "Backend":
@@ -78,5 +85,25 @@ BACKENDS = {
         Backend("aot-inductor", "graphs.compiled:AotRunner", "torch", suffix=".pt2"),
     )
 }
+
+
+def plugins() -> list[tuple[str, Backend]]:
+    """Return each with its package's name. None is imported here, so none can harm the host."""
+    return [
+        (
+            entry.dist.name if entry.dist else entry.value,
+            Backend(
+                entry.name,
+                "graphs.plugin:PluginRunner",
+                re.split("[.:]", entry.value)[0],
+                plugin=entry.value,
+            ),
+        )
+        for entry in importlib.metadata.entry_points(group="samerun.runtimes")
+    ]
+
+
+for _, _plugin in plugins():
+    BACKENDS.setdefault(_plugin.name, _plugin)  # it never takes another's place
 
 ROLES = ("reference", "candidate")

@@ -128,8 +128,11 @@ def _tried(pair: Pair, fault: Fault, plain: Fault, cured: bool, own: LayerSettin
         return replace(fault, cause=fault.cause + hint, cured=True)
     if fault.settings == own.guesses:
         return plain
-    source = plain.source or fault.source
-    return replace(fault, cured=False, cause=f"{fault.cause}; {plain.cause}", source=source)
+    cause, source = f"{fault.cause}; {plain.cause}", plain.source or fault.source
+    # PyTorch cannot be given a word of Flax's, such as SAME, so its failing proves nothing.
+    is_foreign = any(isinstance(a, str) > isinstance(b, str) for a, b in fault.settings.values())
+    is_tried = not (pair.layout.is_functional and is_foreign)
+    return replace(fault, cured=False if is_tried else None, cause=cause, source=source)
 
 
 def left_over(

@@ -16,8 +16,8 @@ from ..backends.devices import cuda_obstacle
 from ..backends.interpreters import find_python
 from ..backends.pool import Pool
 from ..backends.proxy import WorkerSpec
-from ..backends.registry import BACKENDS
-from ..core.errors import SamerunError, WorkerError
+from ..backends.registry import BACKENDS, Backend, plugins
+from ..core.errors import InputError, SamerunError, WorkerError
 from ..core.files import can_write_in, nearest_existing, scratch
 from ..tracking.store import Store
 
@@ -51,7 +51,8 @@ def examine(folder: Path) -> Iterator[Diagnosis]:
             "oneflow": _oneflow(pool, oneflow),
         }
         yield from found.values()
-        yield _onnx(pool)
+        yield from (_extra(pool, backend) for backend in BACKENDS.values() if backend.extra)
+        yield from (_plugin(pool, *both) for both in plugins())
         yield _cuda(pool, [spec for spec in (torch, oneflow) if found[spec.role].state == "ok"])
     yield (usable := _store(store := Store.locate(folder)))
     if usable.state == "ok":
@@ -91,19 +92,29 @@ def _oneflow(pool: Pool, spec: WorkerSpec) -> Diagnosis:
     )
 
 
-def _onnx(pool: Pool) -> Diagnosis:
-    backend = BACKENDS["onnxruntime"]
+def _extra(pool: Pool, backend: Backend) -> Diagnosis:
     if backend.missing:
         detail, _, remedy = backend.missing.partition(". ")
         return Diagnosis("absent", backend.name, detail, remedy)
+    others = (f"{name} {version(name)}" for name in backend.modules if name != backend.framework)
+    remedy = f"Install it again, with `pip install --force-reinstall {backend.framework}`."
+    return _try(pool, backend, f"with {' and '.join(others)}", remedy)
+
+
+def _plugin(pool: Pool, package: str, backend: Backend) -> Diagnosis:
+    remedy = f"Mend it, or run `pip uninstall {package}`. No other side needs it."
+    if BACKENDS.get(backend.name) != backend:
+        detail = f"the plug-in of {package} is not used, because its name is taken"
+        return Diagnosis("broken", backend.name, detail, remedy)
+    return _try(pool, backend, f"by the plug-in {package}", remedy)
+
+
+def _try(pool: Pool, backend: Backend, detail: str, remedy: str) -> Diagnosis:
     try:
         with pool.running([WorkerSpec(backend.name, backend, 1, _TIMEOUT_S)]) as (worker,):
-            info = worker.info
-    except WorkerError as error:
-        remedy = "Install it again, with `pip install --force-reinstall onnxruntime`."
+            return Diagnosis("ok", backend.name, f"{worker.info.version} {detail}")
+    except (InputError, WorkerError) as error:
         return Diagnosis("broken", backend.name, str(error).splitlines()[0], remedy)
-    exporter = f"onnx {version('onnx')} and onnxscript {version('onnxscript')}"
-    return Diagnosis("ok", backend.name, f"{info.version} with {exporter}")
 
 
 def _cuda(pool: Pool, specs: list[WorkerSpec]) -> Diagnosis:

@@ -68,6 +68,7 @@ class Layout:
     oriented: list[str] = field(default_factory=list)  # matrices that it knows to be (out, in)
     # It may have the channels last, and a replay's gradients all come with the last stop.
     is_functional: bool = False
+    called: list[str] = field(default_factory=list)  # in order, also where no replay can stop
     turnable: list[str] = field(default_factory=list)  # what may have them last
     doubtful: list[str] = field(default_factory=list)  # those of them in which no shape shows it
 

@@ -62,14 +62,14 @@ class Session:
         self.targets: list[Any] = [self]
         self._seconds: dict[str, float] = {}
 
-    def start(self, runner: str, threads: int, is_early: bool) -> WorkerInfo:
-        """`runner` is a class: MODULE:NAME within `runners`, or FILE.py:NAME."""
+    def start(self, runner: str, threads: int, is_early: bool, *more: str) -> WorkerInfo:
+        """`runner` is a class: MODULE:NAME within `runners`, or FILE.py:NAME. It gets `more`."""
         place, _, name = runner.rpartition(":")
         if place.endswith(".py"):
             module = import_file(Path(place), "samerun_user_runner")
         else:
             module = importlib.import_module(f".runners.{place}", __package__)
-        self.targets.append(made := getattr(module, name)(threads))
+        self.targets.append(made := getattr(module, name)(threads, *more))
         if is_early:
             made.import_ahead()
         protocols = [base.__name__ for base in type(made).__mro__]

@@ -50,7 +50,7 @@ MUTANTS = {
     "a norm that never trains": Mutant(
         "resnet", _NORM, _NORM.replace("not train", "True"), ("stem.1",), "average=True"),
     "a pool at stride 1": Mutant(
-        "resnet", ", strides=(2, 2)", "", ("",), "Block(width"),
+        "resnet", ", strides=(2, 2)", "", ("",), "nn.Dropout("),
     "the share kept for the dropout rate": Mutant(
         "resnet", "Dropout(0.2", "Dropout(0.8", ("dropout",), "Dropout(0.8", "p"),
     "a shortcut without a gradient": Mutant(
@@ -67,14 +67,14 @@ MUTANTS = {
     "patches by columns": Mutant(
         "vit", "self.embed(x).", "self.embed(x).swapaxes(1, 2).", ("",), "self.drop(x)"),
     "no causal mask": Mutant(
-        "gpt", "mask=mask, ", "", _each("attention"), "self.attn"),
+        "gpt", "mask=mask, ", "", _each("attention"), "self.attn ="),
     "GELU in its exact form": Mutant(
         "gpt", "self.up(x))", "self.up(x), False)", _each("mlp"), "nn.gelu", "gelu's approximate"),
     "positions from 1": Mutant(
         "gpt", "ids.shape[1]))", "ids.shape[1]) + 1)", ("",), "self.wpe("),
     "dropout that is always off": Mutant(
         "gpt", "x), deterministic=deterministic", "x), deterministic=True", _each("mlp.dropout"),
-        "self.drop"),
+        "self.drop ="),
     "a flatten with the channels last": Mutant(
         "decoder", ".transpose(0, 3, 1, 2)", "", ("",), "self.head(flat)"),
     "BatchNorm's default momentum": Mutant(

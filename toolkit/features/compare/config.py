@@ -60,13 +60,13 @@ class CompareConfig(PairConfig, BatchConfig):
 
     @property
     def has_graph(self) -> bool:
-        return any(BACKENDS[name].suffix for name in (self.reference, self.candidate))
+        return any(BACKENDS[name].runs_exports for name in (self.reference, self.candidate))
 
     @property
     def sides(self) -> list[WorkerSpec]:
         live = replace(BACKENDS["torch"], runner="live:LiveRunner")
         specs = [
-            replace(spec, backend=live) if self.is_live and not spec.backend.suffix else spec
+            replace(spec, backend=live) if self.is_live and not spec.backend.runs_exports else spec
             for spec in super().sides
         ]
         for side, revision in enumerate((self.base, self.head) if self.base else ()):

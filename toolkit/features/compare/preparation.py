@@ -249,6 +249,9 @@ class Preparation:
         replaced = "were replaced by the reference's, so only the code was compared"
         if self.models[1].live:
             return [f'the candidate\'s weights differ and {replaced}. weights="own" tests them too']
+        if self.layouts[1].is_functional:  # it takes no seed, so it may have loaded them
+            own = f"the candidate's weights {replaced}. --weights own tests them"
+            return [own, *initialisation_caveats(pair, built.moments)]
         other = self._with_another_seed(1) if self.models[1].path else None
         varied = [(name, found) for name, found in built.moments[1].items() if found[1]]
         if other and 2 * sum(other.moments[0][name] == found for name, found in varied) > len(

@@ -92,8 +92,10 @@ class Shipping:
         return []
 
     def _converts(self, worker: Worker, side: int) -> bool:
-        is_ours = worker.spec.backend.suffix or self.config.model == self.config.candidate_model
-        return worker.can(Converter) and bool(is_ours) and not self.config.models[side].spec.is_file
+        is_ours = (
+            worker.spec.backend.runs_exports or self.config.model == self.config.candidate_model
+        )
+        return worker.can(Converter) and is_ours and not self.config.models[side].spec.is_file
 
     def _settle_start(self, workers: Sequence[Worker], layout: Layout, weights: Tensors) -> State:
         """Return what the candidate gets of it. Of another model, only the code is converted."""

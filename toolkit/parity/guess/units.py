@@ -42,7 +42,7 @@ def _rank(text: str, patterns: Sequence[str]) -> int:
 def units_of(layout: Layout, places: Sequence[Place]) -> list[Unit]:
     """A layer that is never called, as `out_proj` of MultiheadAttention, goes with its holder."""
     entered: dict[str, int] = {"": 0}
-    for at, (_, layer, _) in enumerate(places):
+    for at, layer in enumerate(layout.called or [layer for _, layer, _ in places]):
         entered.setdefault(layer, at)
     held: dict[str, list[str]] = {}
     weights = {*layout.parameters, *layout.statistics}

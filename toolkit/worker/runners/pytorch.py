@@ -15,7 +15,7 @@ from .eager.adapter import dtype_of, median_call_s
 from .eager.loaded import release_memory
 from .eager.replay import intercepted
 from .eager.runner import EagerRunner
-from .eager.sources import caller
+from .sources import caller
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 _QUANTISED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized")

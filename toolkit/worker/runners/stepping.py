@@ -21,7 +21,7 @@ from ...core.errors import one_line
 from ..failures import is_out_of_memory
 from ..protocols import Cut, Drawn, LayerCall, Place, Stop
 from ..trees import tensors_in, with_tensors
-from .eager.sources import caller, definition, is_users
+from .sources import caller, definition, is_users
 
 _CORNER_VALUES = 2048  # of a tensor, that each draw reports
 _DRAWN_VALUES = 1 << 26  # that all draws of a layer may compute

@@ -18,10 +18,10 @@ from ...protocols import (
     Stop,
 )
 from ...trees import outputs_in
+from ..sources import assignment, definition, is_users
 from .loaded import Loaded
 from .objective import Objective
 from .replay import Replay, intercepted
-from .sources import assignment, definition, is_users
 from .tracer import Tracer
 
 _PLAIN = (bool, int, float, str, type(None))

@@ -15,9 +15,9 @@ from ....core.arrays import Array, Inputs, Tensors
 from ....core.errors import InputError
 from ...protocols import OWN_DTYPE, Layout, Mode, ModelSpec, Scene, TensorKind
 from ...trees import Arguments, map_tensors, parameter_names
+from ..sources import births
 from .adapter import Adapter, dtype_of
 from .kept import Kept
-from .sources import births
 
 T = TypeVar("T")
 _FLOATS = "float32", "float64", "bfloat16", "float16"

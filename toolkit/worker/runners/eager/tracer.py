@@ -10,9 +10,9 @@ import numpy as np
 from ...failures import model_failure
 from ...protocols import Boundary, LayerCall
 from ...trees import outputs_in, tensors_in
+from ..sources import caller, definition, is_users
 from .adapter import Adapter
 from .replay import intercepted, is_dense
-from .sources import caller, definition, is_users
 
 MAX_VALUES = 1 << 29  # 2 GB, and as much again for the graph's
 

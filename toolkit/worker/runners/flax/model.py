@@ -1,6 +1,7 @@
 """A user's Flax model behind PyTorch's ways: its three modes, and the channels first."""
 
 import inspect
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,11 +16,11 @@ from flax import linen, nnx
 
 from ....core.arrays import Inputs, arrays_of, map_inputs
 from ....core.errors import InputError
-from ...failures import blame_user, input_failure, is_out_of_memory
+from ...failures import blame_user, input_failure, model_failure
 from ...models import build_from_file
 from ...protocols import INPUT, Mode, ModelSpec
 from ...trees import Arguments, as_arguments, outputs_in
-from ..eager.sources import caller, definition
+from ..sources import caller, definition
 from .conventions import flax_class
 from .network import FLAGS, GELU, LIB, Network, Pass, Values, current, is_float
 from .of_linen import LinenNetwork
@@ -40,8 +41,8 @@ class How:
     seed: int = 0
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     watch: Watch | None = None
-    is_native: bool = False  # as the user runs it: nothing is turned or corrected
-    route: Callable[[str, Any, Any, Any, Any], None] = lambda *_: None  # sees each call first
+    is_native: bool = False  # as the user runs it: BatchNorm's variance is not corrected
+    sees: Callable[[str, Any, Any, Any], None] = lambda *_: None  # each call, in transforms too
 
 
 def build_network(spec: ModelSpec, seed: int) -> Network:
@@ -62,7 +63,8 @@ class Model:
     """`turned` names what it has with the channels last: the input, and outputs by their paths."""
 
     def __init__(self, spec: ModelSpec, seed: int) -> None:
-        assert spec.example is not None
+        if spec.example is None:
+            raise InputError("JAX is a side of `compare` and `bisect` only.")
         self.network = build_network(spec, seed)
         self._call = type(self.network.model).__call__
         taken = list(inspect.signature(self._call).parameters.values())[1:]
@@ -73,6 +75,7 @@ class Model:
         self.input_names = list(self._inputs.forward.__signature__.parameters)
         self._rank = max((a.ndim for a in arrays_of(spec.example) if is_float(a)), default=0)
         self.turned, self.turnable, self.doubtful = set[str](), list[str](), list[str]()
+        self.called: list[str] = []
         self.gelus: dict[str, tuple[bool, str | None]] = {}  # a layer's `approximate`, and its line
         self.in_training: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         self.obeys_training, self.is_traceable = any(one.name in FLAGS for one in taken), True
@@ -83,36 +86,32 @@ class Model:
 
     def _choose_input_order(self, example: Inputs, seed: int, is_flipped: bool) -> None:
         """Take the first order in which it runs. Linen fits its weights to either."""
-        orders = {3: (False, True)}.get(self._rank, (True, False) if self._rank > 3 else (False,))
-        working, failures = {}, {}
-        for is_turned in orders if len(orders) > 1 else ():
-            self.turned = {INPUT} if is_turned else set()
-            try:
-                self._try(example, seed)
-                working[is_turned] = {n: v.shape for n, v in self.network.values.items()}
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
-                failures[is_turned] = error
-        if len(working) > 1:
+        if self._rank < 3:
+            return
+        orders = [{INPUT}, set()] if self._rank > 3 else [set(), {INPUT}]
+        tried = [self._try(order, example, seed) for order in orders]
+        (_, first), (_, second) = tried
+        if first is not None and second is not None:
             self.turnable.append(INPUT)
-            self.doubtful += [INPUT] if working[True] == working[False] else []
-        # A model that fails both ways is taken to be nearer to the way in which it gets further.
-        best = list(working or sorted(failures, key=lambda way: -self._reach[way]) or orders)
-        self.turned = {INPUT} if best[-1 if is_flipped else 0] else set()
+            self.doubtful += [INPUT] if first == second else []
+            self.turned = orders[is_flipped]
+        else:  # if it fails both ways, the further failure is the one to tell
+            reach = [math.inf if shapes is not None else calls for calls, shapes in tried]
+            self.turned = orders[reach[1] > reach[0]]
 
-    def _try(self, example: Inputs, seed: int) -> None:
-        reach = self._reach = getattr(self, "_reach", {})
-        reach[way := INPUT in self.turned] = 0
-
-        def count(*_: Any) -> None:
-            reach[way] += 1
-
+    def _try(self, order: set[str], example: Inputs, seed: int) -> tuple[int, Values | None]:
+        """Return how many layers it has entered, and its tensors' shapes unless it has failed."""
+        self.turned, entered = order, []
         try:
-            self.network.prepare(self.arguments(example), seed, is_abstract=True)
-        except _UNTRACEABLE:
-            self.network.prepare(self.arguments(example), seed)
-        self.dry_run(example, How(route=count))
+            try:
+                self.network.prepare(self.arguments(example), seed, is_abstract=True)
+            except _UNTRACEABLE:
+                self.network.prepare(self.arguments(example), seed)
+            self.dry_run(example, How(sees=lambda layer, *_: entered.append(layer)))
+        except Exception as error:
+            model_failure(error)
+            return len(entered), None
+        return len(entered), {name: one.shape for name, one in self.network.values.items()}
 
     def dry_run(self, example: Inputs, how: How) -> dict[str, Any]:
         """Return the outputs, of which only the shapes are computed if that is possible."""
@@ -129,7 +128,8 @@ class Model:
         norms = {name.rpartition(".")[0] for name in self.network.statistics}
         found = {}
 
-        def note(layer: str, module: Any, forward: Any, args: Any, kwargs: Any) -> None:
+        def note(layer: str, module: Any, args: Any, kwargs: Any) -> None:
+            self.called.append(layer)
             own = {name: flag for name, flag in vars(module).items() if name in FLAGS}
             if layer in norms:
                 given = _bound(module, args, kwargs).arguments
@@ -139,7 +139,7 @@ class Model:
         self.is_traceable, outputs = True, dict[str, Any]()
         # What fails here fails again in a stage, which can then name the layer.
         with suppress(Exception):
-            self.dry_run(example, How("train", route=note, is_native=True))
+            self.dry_run(example, How("train", sees=note, is_native=True))
         with suppress(Exception):
             outputs = self.dry_run(example, How(is_native=True))
         self.in_training = found
@@ -163,7 +163,7 @@ class Model:
         level, running = jax.core.get_opaque_trace_state(), [""]
 
         def route(layer: str, module: Any, forward: Any, args: Any, kwargs: Any) -> Any:
-            how.route(layer, module, forward, args, kwargs)
+            how.sees(layer, module, args, kwargs)
             if how.mode == "steady" and layer in self.in_training:
                 args, kwargs = self._as_in_training(layer, module, args, kwargs)
             if how.mode != "eval" and not how.is_native and _is_batch_norm(module):
@@ -204,15 +204,10 @@ class Model:
 
     def _unbiased(self, norm: Any, forward: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Keep the running variance as PyTorch does, which no setting of Flax's can."""
-        kept: list[Any] = []
-        self.network.change_variance(norm, lambda old: kept.append(old) or old)
-        output, (old,) = forward(x, *args, **kwargs), kept
-
-        def corrected(new: Any) -> Any:
-            share = (new - norm.momentum * old) / max(x.size // old.size - 1, 1)
-            return jnp.where(new == old, new, new + share)
-
-        self.network.change_variance(norm, corrected)
+        old, output = self.network.variance(norm), forward(x, *args, **kwargs)
+        new = self.network.variance(norm)
+        share = (new - norm.momentum * old) / max(x.size // old.size - 1, 1)
+        self.network.set_variance(norm, jnp.where(new == old, new, new + share))
         return output
 
 

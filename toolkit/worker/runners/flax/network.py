@@ -1,4 +1,4 @@
-"""What NNX and Linen have in common: a pure function of named arrays, whose layers can be watched."""
+"""What NNX and Linen share: a pure function of named arrays, whose layers can be watched."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -64,7 +64,7 @@ current = _Current()
 
 
 class Network(ABC):
-    """`values` are as it was built. `modules` and `births` have each layer, and where it is made."""
+    """`values` are as it was built. `births` has the line that makes each of the `modules`."""
 
     model: Any
     values: Values
@@ -82,7 +82,10 @@ class Network(ABC):
         """Return the output, and the values afterwards."""
 
     @abstractmethod
-    def change_variance(self, norm: Any, change: Callable[[Any], Any]) -> None: ...
+    def variance(self, norm: Any) -> Any: ...
+
+    @abstractmethod
+    def set_variance(self, norm: Any, values: Any) -> None: ...
 
 
 def is_float(tensor: Any) -> bool:

@@ -12,7 +12,7 @@ from flax import linen
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from ...trees import Arguments
-from ..eager.sources import caller
+from ..sources import caller
 from .network import LIB, Network, Pass, Values
 
 _PARAMS = "params"  # also the stream from which any other that a layer asks for is drawn
@@ -87,8 +87,11 @@ class LinenNetwork(Network):
         after = flatten_dict(changed)
         return output, {name: after.get(self._paths[name], old) for name, old in values.items()}
 
-    def change_variance(self, norm: Any, change: Callable[[Any], Any]) -> None:
-        norm.put_variable("batch_stats", "var", change(norm.get_variable("batch_stats", "var")))
+    def variance(self, norm: Any) -> Any:
+        return norm.get_variable("batch_stats", "var")
+
+    def set_variance(self, norm: Any, values: Any) -> None:
+        norm.put_variable("batch_stats", "var", values)
 
 
 def _repeatable(module: Any, method: Callable[..., Any], original: Any) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """An NNX model. Each pass runs a fresh copy, so nothing of it stays."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from ...trees import Arguments
-from ..eager.sources import caller
+from ..sources import caller
 from .network import FLAGS, LIB, Network, Pass, Values, current
 
 _NAME = "_samerun_layer"  # an attribute, so that it survives the copies that transforms make
@@ -101,5 +101,8 @@ class NnxNetwork(Network):
         after = {_dotted(path): _held(one) for path, one in nnx.to_flat_state(nnx.state(model))}
         return output, {name: after.get(name, old) for name, old in values.items()}
 
-    def change_variance(self, norm: Any, change: Callable[[Any], Any]) -> None:
-        norm.var[...] = change(norm.var[...])
+    def variance(self, norm: Any) -> Any:
+        return norm.var[...]
+
+    def set_variance(self, norm: Any, values: Any) -> None:
+        norm.var[...] = values

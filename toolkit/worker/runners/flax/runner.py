@@ -1,13 +1,12 @@
-"""JAX as a side. Its state lies in NumPy arrays, and each pass is a pure function of those."""
+"""Runs, trains and times a Flax model."""
 
-import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import flax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,159 +16,68 @@ from ....core.errors import InputError
 from ...failures import blame_user, input_failure, model_failure
 from ...models import seed_generators
 from ...protocols import (
-    OWN_DTYPE,
-    Layout,
+    LayerCall,
     Mode,
-    ModelSpec,
     Ran,
-    Runtime,
     Scene,
     StepOutput,
-    TensorKind,
-    Trainable,
     TrainingBatch,
     Tried,
 )
 from ...stopwatch import Block, time_block
-from ..eager.loaded import moments_of
+from ...trees import map_tensors, outputs_in
 from . import steps
-from .conventions import flax_class, kind_of, settings_of, view_of
-from .model import How, Model
-from .network import Values, is_float
+from .conventions import flax_class, settings_of
+from .loaded import Loaded
+from .model import How
+from .network import LIB, Values, current, is_float
 
-_FLOATS = "float32", "float64", "bfloat16", "float16"
 _IN_HASTE = {"xla_backend_optimization_level": 0}
 
+Routed = Callable[[LayerCall, Any, Any, Any], Any]  # gets a call, its forward and its arguments
 
-class FlaxRunner(Trainable):
-    """Its tensors go by PyTorch's names, and are read and written in PyTorch's layouts."""
 
-    def __init__(self, threads: int) -> None:
-        # XLA reads these when it first computes.
-        os.environ["PJRT_NPROC"] = str(threads)
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would take TF32
-        self.threads = threads
+class FlaxRunner(Loaded):
+    lib = LIB
 
-    def describe(self) -> Runtime:
-        numerics = {"threads": self.threads, "tf32": False, "flax": flax.__version__}
-        return Runtime("jax", jax.__version__, jax.default_backend() == "gpu", numerics)
+    def _layers(self) -> dict[str, str]:
+        """Return its own name for each that the host uses."""
+        return self._names or {name: name for name in self.model.network.modules}
 
-    def use_device(self, device: str) -> str | None:
-        jax.config.update("jax_default_device", chosen := jax.devices(device)[0])
-        if device == "cpu":
-            return None
-        ones = jnp.ones((1, 1, 4, 4))
-        if (total := jax.lax.conv(ones, ones, (1, 1), "VALID").item()) != 16:
-            raise RuntimeError(f"a test convolution gave {total}, not 16")
-        return str(chosen.device_kind)
+    def seed(self, seed: int) -> None:
+        """Keys are values, so a pass goes on with those that it has."""
+        seed_generators(seed)
+        self._keys = current.keys
 
-    def load(self, model: ModelSpec, seed: int, dtype: str) -> Layout:
-        if dtype == "int8":
-            raise InputError("JAX cannot be compared in int8.")
-        self.model, self._paths = Model(model, seed), model.outputs
-        network = self.model.network
-        self.values = {name: np.asarray(value) for name, value in network.values.items()}
-        self.views = {
-            name: view_of(name, value.shape, network.modules.get(name.rpartition(".")[0]))
-            for name, value in self.values.items()
-        }
-        self._own = {view.name: name for name, view in self.views.items()}
-        if len(self._own) < len(self.views):
-            raise InputError("A layer has both a `kernel` and a `weight`. Rename one of them.")
-        self.gradients: Tensors = {}
-        self.left: Tensors = {}
-        self.patched: dict[str, dict[str, Any]] = {}  # each layer's attributes
-        self._step: steps.Step | None = None
-        sizes = Counter[str]()
-        for name in network.parameters:
-            sizes[self.values[name].dtype.name] += self.values[name].size
-        self.dtype = max(_FLOATS, key=sizes.__getitem__)
-        self.cast(dtype)
-        return self._layout()
+    def has_drawn(self, seed: int) -> bool:
+        return current.keys > self._keys
 
-    def _layout(self) -> Layout:
-        model, views = self.model, self.views
-        modules = model.network.modules
-        return Layout(
-            {view.name: view.shape for view in views.values()},
-            [views[name].name for name in model.network.parameters],
-            list(modules),
-            statistics=[views[name].name for name in model.network.statistics],
-            kinds={name: kind_of(module) for name, module in modules.items()},
-            dtype=self.dtype,
-            cannot_train=None if model.network.parameters else "has no trainable parameter",
-            inputs=model.input_names,
-            oriented=[view.name for view in views.values() if view.is_oriented],
-            is_functional=True,
-            turnable=model.turnable,
-            doubtful=model.doubtful,
-        )
+    def play(self, scene: Scene, values: Values, call: Routed, counts: Counter[str]) -> Values:
+        """Route each layer's call. The model itself takes and returns the channels first."""
+        model, how = self.model, self.how(scene.mode, scene.seed)
+        known = {own: name for name, own in self._layers().items() if own}
+        if scene.before is not None:
+            values = model.run(values, model.arguments(self.tensors(scene.before)), how)[1]
+        runs: list[Values] = []  # what each has left. All but the first are further draws.
 
-    def caveats(self) -> list[str]:
-        found = []
-        if turned := sorted(name.strip() for name in self.model.turned):
-            found.append(f"the channels come last in its {' and '.join(turned)}")
-        if any(flax_class(one) == "BatchNorm" for one in self.model.network.modules.values()):
-            found.append(
-                "Flax's BatchNorm keeps a biased running variance, and PyTorch's does not. That "
-                "was allowed for"
-            )
-        if not self.model.is_traceable:
-            found.append("jit cannot trace the model, so it runs operator by operator")
-        return found
+        def watch(own: str, forward: Any, args: Any, kwargs: Any) -> Any:
+            if own not in known:
+                return forward(*args, **kwargs)
+            counts[known[own]] += 1
+            return call((known[own], counts[known[own]]), forward, args, kwargs)
 
-    def cast(self, dtype: str, via: str | None = None) -> None:
-        for step in (step for step in (via, dtype) if step not in (None, OWN_DTYPE)):
-            self.dtype, self.gradients = step, {}
-            floats = {name: value for name, value in self.values.items() if is_float(value)}
-            self.values |= {name: value.astype(jnp.dtype(step)) for name, value in floats.items()}
-        self._compiled: dict[object, Callable[..., Any]] = {}
+        def whole(tensors: Any) -> Any:
+            this = replace(how, watch=watch, seed=how.seed + len(runs))
+            output, left, _ = model.run(values, model.arguments(tensors), this)
+            runs.append(left)
+            own, turned = outputs_in(LIB, output), model.outputs(output)
+            shown = {id(own[path]): turned[path] for path in own}
+            return map_tensors(LIB, output, lambda tensor: shown.get(id(tensor), tensor))
 
-    def select_outputs(self, paths: list[str]) -> None:
-        self._paths = paths
-
-    def array(self, tensor: Any) -> Array:
-        return np.array(tensor, np.float32 if tensor.dtype == jnp.bfloat16 else None)
-
-    def moments(self) -> dict[str, tuple[float, float, float]]:
-        names = [self.views[name].name for name in self.model.network.parameters]
-        return {name: moments_of(a) for name, a in self.read("state", names).items() if a.size}
-
-    def read(self, kind: TensorKind, names: list[str]) -> Tensors:
-        held = {"state": self.values, "gradient": self.gradients, "left": self.left}[kind]
-        found = ((name, own) for name in names if (own := self._own.get(name, "")) in held)
-        return {name: self.array(self.views[own].shown(held[own])) for name, own in found}
-
-    def _as_own(self, tensors: Tensors) -> Tensors:
-        owned = ((self._own[name], values) for name, values in tensors.items())
-        return {n: self.views[n].own(values).astype(self.values[n].dtype) for n, values in owned}
-
-    def write_state(self, tensors: Tensors) -> None:
-        self.values |= self._as_own(tensors)
-
-    def write_gradients(self, names: list[str], tensors: Tensors) -> None:
-        for name in names:
-            self.gradients.pop(self._own[name], None)
-        self.gradients |= self._as_own(tensors)
-
-    def keep_gradients(self, gradients: Values) -> None:
-        """What the loss does not depend on gets zeros here, and no gradient in PyTorch."""
-        arrays = ((name, np.asarray(gradient)) for name, gradient in gradients.items())
-        self.gradients = {name: gradient for name, gradient in arrays if gradient.any()}
-
-    def presented(self, converted: Any) -> Tensors:
-        """Take a converter's result: a tree of arrays in Flax's own names and layouts."""
-        found = {}
-        for path, values in flax.traverse_util.flatten_dict(dict(converted)).items():
-            name = ".".join(map(str, path)).replace("/", ".")
-            name = name if name in self.views else name.partition(".")[2]  # less its collection
-            if not (view := self.views.get(name)) or np.shape(values) != view.own_shape:
-                wanted = f"It has the shape {view.own_shape}" if view else "It has no such tensor"
-                given = f"{'.'.join(map(str, path))}, of shape {np.shape(values)}"
-                raise InputError(f"--convert gives {given}, in Flax's names and layouts. {wanted}.")
-            found[view.name] = view.shown(np.asarray(values))
-        return found
+        whole.__wrapped__ = type(model.network.model).__call__  # type: ignore[attr-defined]
+        counts[""] = 1
+        call(("", 1), whole, (self.tensors(scene.inputs),), {})
+        return runs[0]
 
     def how(self, mode: Mode, seed: int = 0) -> How:
         """Round eps as PyTorch's side does, and let no layer's `dtype` undo the widening."""
@@ -215,7 +123,12 @@ class FlaxRunner(Trainable):
             parameters, rest = self.split(self.values)
             before = None if scene.before is None else self.tensors(scene.before)
             found: steps.Computed = work(
-                parameters, rest, _in_order(self.tensors(scene.inputs)), _in_order(before), labels, np.uint32(scene.seed)
+                parameters,
+                rest,
+                _in_order(self.tensors(scene.inputs)),
+                _in_order(before),
+                labels,
+                np.uint32(scene.seed),
             )
             self.left = {name: np.asarray(value) for name, value in found.rest.items()}
             self.keep_gradients(found.gradients)

@@ -79,7 +79,7 @@ def compute(
     if trained is None:
         return forward(parameters, floats)[1]
     (of_weights, of_inputs), found = jax.grad(forward, (0, 1), has_aux=True)(parameters, floats)
-    return Computed(*found[:4], of_weights, of_inputs)
+    return Computed._replace(found, gradients=of_weights, input_gradients=of_inputs)
 
 
 class Adam:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ....core.arrays import Array, Inputs, Tensors
 from ....core.errors import InputError, suggest
+from ..eager.adapter import dtype_of
 
 
 class Refused(Exception):
@@ -40,6 +42,18 @@ class Declared:
                 "given. Give its real --inputs."
             )
         return cast
+
+
+def declared_by(program: Any) -> list[Declared]:
+    """Return the tensors that a program of `torch.export` takes."""
+    nodes = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    specs = program.graph_signature.input_specs
+    values = {s.arg.name: nodes[s.arg.name] for s in specs if s.kind.name == "USER_INPUT"}
+    return [
+        Declared(name, dtype_of(value), [n if type(n) is int else None for n in value.shape])
+        for name, value in values.items()
+        if hasattr(value, "shape")
+    ]
 
 
 def fixed_batch(declared: Sequence[Declared]) -> int | None:

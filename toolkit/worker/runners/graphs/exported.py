@@ -17,7 +17,7 @@ from ...trees import outputs_in
 from ..eager.adapter import dtype_of
 from ..pytorch import TorchRunner
 from .base import GraphRunner
-from .binding import Declared, Refused, fixed_batch
+from .binding import Refused, declared_by, fixed_batch
 from .exporting import Exporter
 from .fx_graph import FxGraph
 
@@ -75,15 +75,9 @@ class ExportRunner(GraphRunner):
         passes = importlib.import_module("torch.export.passes")
         with blame_user(f"PyTorch cannot load {path}", "Export it again with this PyTorch."):
             self._program = passes.move_to_device_pass(self._torch.export.load(path), self.device)
-        nodes = {node.name: node for node in self._program.graph.nodes}
         specs = self._program.graph_signature.input_specs
         self._flat = [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
-        values = {arg.name: nodes[arg.name].meta.get("val") for arg in self._flat}
-        self._declared = [
-            Declared(name, dtype_of(value), [n if type(n) is int else None for n in value.shape])
-            for name, value in values.items()
-            if isinstance(value, self._torch.Tensor)
-        ]
+        self._declared = declared_by(self._program)
         self._module = self._program.module()
         self._graph: FxGraph | None = None
         self._buffers = [(buffer, buffer.clone()) for buffer in self._module.buffers()]

@@ -12,9 +12,9 @@ from ....core.errors import InputError, one_line, some
 from ...failures import is_out_of_memory, log_traceback
 from ...protocols import Export, ModelSpec
 from ...trees import outputs_in
-from ..eager.sources import is_users
 from ..live import LiveRunner
 from ..pytorch import TorchRunner
+from ..sources import is_users
 from .base import users_line
 
 T = TypeVar("T")

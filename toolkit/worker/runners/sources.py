@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-_OURS = str(Path(__file__).parents[3])
+_OURS = str(Path(__file__).parents[2])
 _STANDARD = re.compile(re.escape(sysconfig.get_path("stdlib")) + "/(?!site-packages)|<frozen")
 
 
