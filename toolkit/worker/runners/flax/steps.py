@@ -78,8 +78,9 @@ def compute(
     floats = list(filter(is_float, leaves))
     if trained is None:
         return forward(parameters, floats)[1]
+    found: Computed
     (of_weights, of_inputs), found = jax.grad(forward, (0, 1), has_aux=True)(parameters, floats)
-    return Computed._replace(found, gradients=of_weights, input_gradients=of_inputs)
+    return found._replace(gradients=of_weights, input_gradients=of_inputs)
 
 
 class Adam:
