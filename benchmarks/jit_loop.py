@@ -15,8 +15,8 @@ from statistics import median
 
 import numpy as np
 
-BATCH, SHAPE, CLASSES = 32, (3, 32, 32), 5
-ROUNDS, PAIRS, CALLS = 5, 120, 3
+BATCH, SHAPE, CLASSES = 8, (3, 16, 16), 5
+ROUNDS, PAIRS, CALLS = 5, 100, 3
 PORT = Path(__file__).resolve().parent / "mutation" / "flax_ports" / "resnet.py"
 
 
@@ -29,7 +29,7 @@ def by_hand() -> None:
     model, adam, rng = build(), optax.adam(0.0), np.random.default_rng(0)
     x = jax.device_put(rng.standard_normal((BATCH, *SHAPE[1:], SHAPE[0]), dtype=np.float32))
     y, key = jax.device_put(rng.integers(CLASSES, size=BATCH)), jax.random.key(0)
-    variables = model.init(key, x, False)
+    variables = jax.jit(lambda: model.init(key, x, False))()
 
     def loss(params, stats, x, y):
         given = {"params": params, "batch_stats": stats}
@@ -52,7 +52,7 @@ def by_hand() -> None:
         print((time.perf_counter() - started) / CALLS, flush=True)
 
 
-def main() -> bool:
+def main(cache: str) -> bool:
     from toolkit.backends.pool import Pool
     from toolkit.backends.proxy import WorkerSpec
     from toolkit.backends.registry import BACKENDS
@@ -63,6 +63,9 @@ def main() -> bool:
     batch, rounds, busy = Batches(0, BATCH, SHAPE).training(0, CLASSES), [], []
     command, pipe = [sys.executable, __file__, "by-hand"], subprocess.PIPE
     steady = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
+    # Later rounds then spend no time on compiling.
+    steady["JAX_COMPILATION_CACHE_DIR"] = cache
+    steady["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     spec = WorkerSpec("candidate", BACKENDS["jax"], 1, 600, variables=steady)
     variables = os.environ | steady | {"PJRT_NPROC": "1"}
     for _ in range(ROUNDS):
@@ -88,6 +91,7 @@ def main() -> bool:
             orders = [(theirs, ours)[:: (-1) ** pair] for pair in range(PAIRS)]
             times = [{side: side() for side in order} for order in orders]
             rounds.append([(pair[theirs], pair[ours]) for pair in times])
+            print(f"Round {len(rounds)} of {ROUNDS}", file=sys.stderr)
     found, step_ms = estimate_ratio(rounds, 0.01), 1000 * median(t for r in rounds for t, _ in r)
     low, high = found.interval
     print(f"Ours over a {step_ms:.1f} ms loop's: {found.ratio:.3f} ({low:.3f} to {high:.3f})")
@@ -96,4 +100,5 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(by_hand() if sys.argv[1:] else not main())
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(by_hand() if sys.argv[1:] else not main(folder))

@@ -58,6 +58,7 @@ def test_several_candidates_give_one_table_and_one_plot(tmp_path):
     assert page.count('alt="Error against latency"') == 1
 
 
+@pytest.mark.thorough
 def test_aot_inductor_compiles_and_then_takes_its_own_package(tmp_path):
     options = *MLP, "--weights=own", "--time-budget=0"
     done, result = compared(tmp_path, *options, "--candidate=aot-inductor")

@@ -40,6 +40,7 @@ def test_the_readme_lists_every_page():
     assert all(f"({page})" in (ROOT / "README.md").read_text() for page in PAGES[1:])
 
 
+@pytest.mark.thorough
 def test_the_example_of_a_new_recipe_works_four_times_at_once_on_a_new_store(tmp_path):
     listed = "\nfrom recipes.cli import main\nmain.add_command(count_lines)\nmain()"
     (tmp_path / "new.py").write_text(blocks("docs/architecture.md", "python")[-1] + listed)

@@ -46,7 +46,7 @@ def test_help_imports_no_framework_and_no_mlflow(command):
         ("--model net.py", "net.py:FUNC"),
         ("--candidate-model absent.py:build", "Cannot read the model file"),
         (f"--model {TINY}:a.b", "not of the form FILE.py:FUNC"),
-        ("--candidate jax", "'torch', 'oneflow'"),
+        ("--candidate theano", "'torch', 'oneflow'"),
         ("--steps 0", "--steps"),
         ("--time-budget nan", "not a finite number"),
         ("--input-shape 3,0,8", "positive sizes"),

@@ -185,6 +185,7 @@ def server(folder, port):
         finish(ui)
 
 
+@pytest.mark.thorough
 def test_a_run_outlives_its_server_and_is_reproduced_from_another_clone(tmp_path):
     served, ours, theirs, code = (tmp_path / name for name in ("served", "a", "b", "code"))
     served.mkdir()

@@ -92,7 +92,7 @@ def test_the_manuals_example_passes_in_a_users_own_pytest_and_makes_no_run(tmp_p
     ("arguments", "message"),
     [
         ({"model": lambda: None}, "at the top level of a .py file"),
-        ({"model": "resnet18", "candidate": "jax"}, "must be one of"),
+        ({"model": "resnet18", "candidate": "theano"}, "must be one of"),
         ({"model": "resnet18", "steps": 0}, "steps must be at least 1"),
         ({"model": "resnet18", "inputs": [[1.0]], "input_shape": [3]}, "Leave --input-shape out"),
     ],
@@ -126,6 +126,7 @@ torch.nn.BatchNorm2d.__init__ = lambda self, width: plain(self, width, eps=1e-3)
     assert "against torch 99.0 (Python 3." in done.stdout
 
 
+@pytest.mark.thorough
 def test_several_models_give_one_table_and_a_failure_stops_no_other(tmp_path):
     ports = [tiny("not_a_model"), own("float32_only"), own("with_features")]
     options = {

@@ -90,6 +90,7 @@ def test_an_image_folder_is_searched_deep_and_a_broken_file_is_named(tmp_path):
         pick_images(tmp_path, 0)
 
 
+@pytest.mark.thorough
 def test_steps_ddp_and_loaders_run_in_both_frameworks(tmp_path):
     (tmp_path / "my images").mkdir()
     Image.new("L", (40, 30)).save(tmp_path / "my images" / "a.jpg")

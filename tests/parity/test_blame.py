@@ -96,6 +96,7 @@ def test_flowvisions_stochastic_depth_forgets_to_rescale_what_it_keeps(workers):
     assert [stage.name for stage in parity.stages if stage.verdict != "match"] == ["training"]
 
 
+@pytest.mark.thorough
 def test_flowvisions_regnet_lacks_the_padding_of_its_stem(workers):
     parity = locate(workers, [resolve_model("regnet_y_400mf")] * 2, (3, 64, 64))
     assert parity.reason == "stem.0, forward: padding: 1 against 0; patching that cures it"

@@ -83,7 +83,8 @@ def test_the_loss_without_labels_is_the_squared_error_from_a_fixed_pattern(worke
         ([tiny("clean"), own("float32_only")], 8, []),
         ([tiny("clean"), own("float32_only_with_a_wrong_eps")], 8, [("norm", "forward")]),
         ([tiny("clean"), own("float32_only_with_a_wrong_gradient")], 8, [("", "backward")]),
-        ([resolve_model("mobilenet_v2")] * 2, 64, []),  # its whole gradient is 30% off by rounding
+        # Its whole gradient is 30% off by rounding.
+        pytest.param([resolve_model("mobilenet_v2")] * 2, 64, [], marks=pytest.mark.thorough),
     ],
 )
 def test_the_float32_rule(workers, models, size, faults):

@@ -146,12 +146,14 @@ def test_zoo_verdicts(workers, name, size, verdict):
     assert check(workers, [resolve_model(name)] * 2, (3, size, size))[0].verdict == verdict
 
 
+@pytest.mark.thorough
 def test_a_gradient_off_by_1e_4_in_a_deep_model_is_not_put_down_to_rounding(workers):
     models = [resolve_model("resnet50"), tiny("resnet50_with_a_wrong_gradient")]
     parity, _ = check(workers, models, (3, 96, 96))
     assert [fault.phase for fault in parity.faults] == ["backward"]
 
 
+@pytest.mark.thorough
 def test_rounding_magnified_by_batchnorm_over_two_values_is_no_mismatch(workers):
     parity, _ = check(workers, [resolve_model("resnet50")] * 2, (3, 32, 32), steps=3)
     assert parity.verdict == "match" or "magnifies rounding" in parity.reason

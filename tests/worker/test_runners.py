@@ -114,6 +114,7 @@ def test_what_a_runner_has_returned_stays_as_it_was_when_it_trains_on():
     assert abs(after - before) == pytest.approx([0.5] * 5, rel=1e-3)  # Adam's first step
 
 
+@pytest.mark.thorough
 def test_a_wrong_call_of_a_worker_fails_mypy(tmp_path):
     (tmp_path / "calls.py").write_text(WRONG_CALLS)
     done = finish(start(ROOT, "mypy", tmp_path / "calls.py"))

@@ -72,6 +72,7 @@ def test_a_cause_is_named_placed_and_confirmed(project, case):
     assert operator in found["operator"] and found["source"] == line_of(script, line)
 
 
+@pytest.mark.thorough
 def test_two_causes_at_once(project):
     script = write_script(
         project, **RACE | OWN_GENERATOR | {"data": f"{RACE['data']}; {OWN_GENERATOR['data']}"}

@@ -103,9 +103,8 @@ SCRIPTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n == "lightning" else thorough) for n in SCRIPTS]
-)
+@thorough
+@pytest.mark.parametrize("name", SCRIPTS)
 def test_a_clean_script(project, name):
     (project / "train.py").write_text(_HEAD + SCRIPTS[name][0])
     result = twice(project)
