@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 
-.PHONY: compare ui test lint setup setup-dev generate pins benchmark image-test thorough-test
+.PHONY: compare ui test lint setup setup-dev generate pins benchmark builtin-model image-test thorough-test
 
 # `mlflow run` would create a new store itself, and crashes if another does so at the same time.
 compare: setup
@@ -55,6 +55,10 @@ pins: setup
 	$(COMPILE) $(ARGS) --extra dev -c requirements/host.txt -o requirements/dev.txt
 	$(BIN)/python scripts/project_files.py
 
+# Needs the Debian packages that configs/builtin.yaml names.
+builtin-model: setup
+	$(BIN)/python scripts/builtin_model.py $(ARGS)
+
 benchmark: setup
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/mutants.py
@@ -68,6 +72,7 @@ benchmark: setup
 	$(BIN)/python benchmarks/provenance.py
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/crnn.py
+	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/pointcloud.py
 	$(BIN)/python benchmarks/bisection.py

@@ -11,6 +11,7 @@ import click
 from recipes.bisect import bisect
 from recipes.compare import compare
 from recipes.eval_crnn import eval_crnn
+from recipes.export_crnn import export_crnn
 from recipes.flops import flops
 from recipes.pointcloud import pointcloud
 from recipes.profile_ops import profile_ops
@@ -40,6 +41,7 @@ _RECIPES = (
     speed,
     train_crnn,
     eval_crnn,
+    export_crnn,
     pointcloud,
     reproduce,
 )

@@ -14,6 +14,8 @@ from toolkit.runs.context import RunContext
 @click.command("eval-crnn", cls=Recipe)
 @crnn.stored_model_options
 @optional("--data PATH,...", TEXT, "none", "Labelled lines: label files or folders.")
+@crnn.image_root_option
+@crnn.decoding_options
 @crnn.max_cer_option
 @run_options
 def eval_crnn(context: RunContext, **options: Any) -> None:

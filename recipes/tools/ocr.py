@@ -1,60 +1,64 @@
 """`samerun ocr`."""
 
 import json
+from dataclasses import asdict
+from functools import partial
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from recipes.options import crnn
 from recipes.options.common import ContextCommand
 from recipes.options.types import DEVICE
-from toolkit.core import defaults
 from toolkit.core.errors import InputError
 from toolkit.runs.context import RunContext
 
+_note = partial(click.echo, err=True)
+
 
 @click.command(cls=ContextCommand)
-@click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
+@click.argument("images", metavar="IMAGE|FOLDER...", nargs=-1, required=True)
 @crnn.stored_model_options
+@crnn.decoding_options
+@click.option("--line", "is_line", is_flag=True, help="Take each image as one line.")
 @click.option("--device", type=DEVICE, default="auto")
-@click.option("--json", "as_json", is_flag=True, help="Print each text with its confidence.")
+@click.option("--json", "as_json", is_flag=True, help="Print boxes and confidences too.")
 def ocr(
-    context: RunContext,
-    images: tuple[str, ...],
-    model: str,
-    alphabet: str | None,
-    direction: str | None,
-    device: str,
-    as_json: bool,
+    context: RunContext, images: tuple[str, ...], is_line: bool, as_json: bool, **options: Any
 ) -> None:
-    """Print the text of each image of one line, a line for each. It makes no run.
+    """Print the text of lines, pages of one column, and folders of them. It makes no run.
 
+    Without --model it takes the champion of `crnn`, or else the built-in model.
     An image that cannot be read gets an empty line, and the exit code is then 2.
     """
-    from toolkit.backends.config import WorkerConfig
-    from toolkit.backends.devices import choose_device
-    from toolkit.features.crnn.alphabet import read_alphabet
-    from toolkit.features.crnn.labels import Labelled
-    from toolkit.features.crnn.recogniser import Recogniser, prepared
-    from toolkit.features.crnn.registration import fetch_weights
-    from toolkit.features.crnn.samerun_crnn.lines import BadImage
+    from toolkit.features.crnn import reading, registration
+    from toolkit.features.crnn.alphabet import described
+    from toolkit.features.crnn.samerun_crnn.documents import Document
     from toolkit.tracking.lookup import with_whole_id
 
-    weights, rows, faults = fetch_weights(context, with_whole_id(context.store, model)), [], []
-    config = WorkerConfig.of({}, device=device, threads=None, seed=0, timeout_s=defaults.TIMEOUT_S)
-    pool, specs = context.pool, [config.lone_worker("crnn")]
-    with pool.running(specs, choose_device(pool, device, specs).name) as workers:
-        recogniser = Recogniser(workers)
-        recogniser.load(weights, alphabet and read_alphabet(alphabet, context.locate), direction)
-        for image in images:
-            text = confidence = None
-            try:
-                ((_, line, _),) = prepared(recogniser.design, [Labelled(image, "")])
-                ((text, confidence),) = recogniser.first.read([line])
-            except BadImage as error:
-                faults.append(f"{image} cannot be read: {error}.")
-            rows.append({"image": image, "text": text, "confidence": confidence})
+    names, rows, faults = list(reading.images_named(images)), [], []
+    model = with_whole_id(context.store, options["model"])
+    is_default = (
+        click.get_current_context().get_parameter_source("model") is ParameterSource.DEFAULT
+    )
+    if is_default and not registration.has_champion(context.store):
+        model = registration.BUILTIN
+        _note("No model is registered, so this uses the built-in one, for printed Latin text.")
+    with reading.loaded(context, registration.fetch_weights(context, model), options) as recogniser:
+        if is_default and " " not in (alphabet := recogniser.design.alphabet):
+            _note(f"{model} reads only {described(alphabet)}. For prose, add --model builtin.")
+        for image in names:
+            if isinstance(found := reading.read_image(recogniser, image, is_line), Document):
+                row = {"text": found.text, "confidence": found.confidence, **asdict(found)}
+            else:
+                faults.append(f"{image} cannot be read: {found}.")
+                row = {"text": None, "confidence": None, **asdict(found := Document())}
+            rows.append({"image": image, **row})
             if not as_json:
-                click.echo(text or "")
+                click.echo(found.text)
+            for note in found.notes:
+                _note(f"{image}: {note}.")
     if as_json:
         click.echo(json.dumps(rows, indent=1))
     if faults:

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import numpy as np
+import onnxruntime
 import psutil
 import pytest
 from in_process import entry_point, samerun
@@ -22,6 +24,8 @@ from support import (
 
 from toolkit.features.crnn.fonts import shipped_fonts
 from toolkit.features.crnn.generator import Generator
+from toolkit.features.crnn.samerun_crnn.decoding import best_path
+from toolkit.features.crnn.samerun_crnn.lines import Design
 
 FONT = shipped_fonts()[0]
 OPTIONS = {
@@ -65,6 +69,7 @@ def test_it_learns_logs_and_registers_the_first_champion(first):
     assert result["exact_match"] >= 0.9
     champion = client.get_model_version_by_alias("crnn", "champion")
     assert (champion.source, champion.run_id) == (result["model_uri"], result["run_id"])
+    assert "It reads only 0-3, and no space" in champion.description
     steps = [metric.step for metric in client.get_metric_history(result["run_id"], "train/loss")]
     assert sorted(steps) == list(range(20, 241, 20))
     assert sum(result["epochs"][0]["weights"]["transcript.weight"]["counts"]) == 5 * 192
@@ -147,7 +152,43 @@ def test_fine_tuning_on_real_lines_extends_the_alphabet_and_wins_the_alias(first
     assert (done.returncode, done.stdout, "is not an image" in done.stderr) == (2, "\n\n", True)
     image, text = drawn("0123", 5)
     image.save(first.folder / "line.png")
-    assert samerun(first.folder, "ocr", "line.png").stdout == f"{text}\n"
+    done = samerun(first.folder, "ocr", "line.png")
+    assert (done.stdout, "reads only 0-3 X" in done.stderr) == (f"{text}\n", True)
+
+
+def test_with_nothing_registered_a_folder_is_read_by_the_built_in_model(tmp_path):
+    (tmp_path / "scans").mkdir()
+    samples = [drawn("234567", 5, index) for index in range(2)]
+    for number, (image, _) in zip((2, 10), samples, strict=True):
+        image.save(tmp_path / "scans" / f"page{number}.png")
+    done = samerun(tmp_path, "ocr", "scans", "--json")
+    assert [row["text"] for row in result_of(done)] == [text for _, text in samples]
+    assert "the built-in one" in done.stderr and [p.name for p in tmp_path.iterdir()] == ["scans"]
+
+
+def test_the_built_in_model_is_exported_for_any_width(first):
+    result = result_of(samerun(first.folder, "export-crnn", "--model=builtin", "--json"))
+    assert result["parity"]["verdict"] == "match"
+    session = onnxruntime.InferenceSession(first.folder / "crnn.onnx")
+    design = Design(**strict_json(session.get_modelmeta().custom_metadata_map["design"]))
+    image, text = drawn("234567", 17)
+    line = design.prepare(image)
+    ((logits,),) = session.run(None, {"lines": design.stack([line], len(line) + 3)})
+    assert "".join(design.alphabet[n - 1] for n in best_path(np.exp(logits)).classes) == text
+
+
+@pytest.mark.thorough
+def test_the_built_in_model_learns_hebrew_in_reading_order(tmp_path):
+    letters, rows = "".join(map(chr, range(0x5D0, 0x5D8))), []
+    for index in range(300):
+        image, text = drawn(letters, 6, index)
+        image.save(tmp_path / f"{index}.png")
+        rows.append(f"{index}.png\t{text[::-1]}")
+    (tmp_path / "labels.txt").write_text("\n".join(rows))
+    options = {"weights": "builtin", "alphabet": "hebrew", "data": "labels.txt", "batch_size": 8}
+    done = samerun(with_store(tmp_path), "train-crnn", *flags(options), "--json")
+    assert result_of(done)["cer"] < 0.05 and "The alphabet loses 'A'" in done.stderr
+    assert samerun(tmp_path, "ocr", f"{index}.png").stdout == f"{text[::-1]}\n"
 
 
 def test_two_ranks_give_one_run_and_the_same_weights_however_they_are_started(first):

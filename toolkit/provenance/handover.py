@@ -20,6 +20,7 @@ class Handover:
     trees: dict[str, str] = field(default_factory=dict)  # the user's restored source, by label
     mirror: str | None = None  # under which each of the user's files lies at its original path
     modules: dict[str, list[str]] = field(default_factory=dict)  # the run's `source.modules`
+    options: list[str] = field(default_factory=list)  # those that existed when the run was made
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))

@@ -104,7 +104,12 @@ def register(run: Run, name: str, uri: str, description: str) -> str:
 
 def version_with_alias(store: Store, name: str, alias: str) -> str | None:
     with store.reporting_failure():
-        found = store.connect().get_registered_model(name).aliases.get(alias)
+        try:
+            found = store.connect().get_registered_model(name).aliases.get(alias)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
     return str(found) if found else None
 
 

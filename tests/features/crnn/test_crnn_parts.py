@@ -20,6 +20,8 @@ from toolkit.features.crnn.feed import Feed
 from toolkit.features.crnn.fonts import shipped_fonts, useful_fonts
 from toolkit.features.crnn.generator import Generator
 from toolkit.features.crnn.launch import Launch
+from toolkit.features.crnn.optimizers import Muon
+from toolkit.features.crnn.samerun_crnn.decoding import Read
 from toolkit.features.crnn.samerun_crnn.lines import Design, frames_needed
 from toolkit.features.crnn.samerun_crnn.networks import build_network
 from toolkit.features.crnn.samerun_crnn.reader import read_lines
@@ -77,7 +79,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize("arch", ["compact", "classic"])
+@pytest.mark.parametrize("arch", ["compact", "document", "classic"])
 def test_the_frame_count_is_the_networks_and_no_line_depends_on_its_batch(arch, direction):
     torch.manual_seed(0)
     design = Design(arch, direction, "abc")
@@ -85,8 +87,9 @@ def test_the_frame_count_is_the_networks_and_no_line_depends_on_its_batch(arch, 
     lines = [rng.integers(0, 256, (length, 32), np.uint8) for length in (1, 47, 47, 48, 101)]
     for length in {design.padded_px(len(line)) for line in lines}:
         assert network(torch.zeros(1, 1, length, 32)).shape[1] == design.frames(length)
-    for line, (text, confidence) in zip(lines, read_lines(design, network, lines), strict=True):
-        assert read_lines(design, network, [line]) == [(text, pytest.approx(confidence, rel=1e-3))]
+    for line, among in zip(lines, read_lines(design, network, lines), strict=True):
+        (alone,) = read_lines(design, network, [line])
+        assert (alone.text, alone.confidence) == (among.text, pytest.approx(among.confidence, 1e-3))
 
 
 def test_a_larger_alphabet_keeps_what_each_old_character_has_learnt():
@@ -124,6 +127,23 @@ def test_a_character_that_no_font_draws_is_refused_by_name():
     assert len(useful_fonts(shipped_fonts(), NAMED["ascii"])) == 16
     with pytest.raises(InputError, match=r"No font draws '字' \(U\+5B57\)"):
         useful_fonts(shipped_fonts(), "a字")
+    assert len(useful_fonts(shipped_fonts(), "a字", may_lack=True)) == 16
+
+
+@given(st.integers(0, 10**9))
+def test_a_documents_line_repeats_and_can_be_aligned(index):
+    generator, design = replace(GENERATOR, degradation="document"), replace(DESIGN, framing="ink")
+    image, text = generator.sample(index)
+    assert replace(generator).sample(index) == (image, text)
+    assert design.prepare(image).shape[1] == 32 and len(text) <= 8
+
+
+def test_muon_steps_equally_far_in_every_direction_of_the_gradient():
+    weights = torch.nn.Parameter(torch.zeros(3, 2, 2))
+    weights.grad = (torch.eye(3, 4) * torch.tensor([[1], [-0.1], [0.02]])).reshape(3, 2, 2)
+    Muon([weights], [weights], False, lr=1).step()
+    expected = torch.eye(3, 4) * torch.tensor([[-1], [1], [-1]]) * 0.2 * 4**0.5
+    torch.testing.assert_close(weights.detach().flatten(1), expected, rtol=0.35, atol=1e-6)
 
 
 def test_two_ranks_share_an_epoch_in_batches_that_can_all_be_aligned():
@@ -139,7 +159,7 @@ def test_two_ranks_share_an_epoch_in_batches_that_can_all_be_aligned():
 
 def test_the_score_counts_edits_over_all_characters():
     samples = [("a", "sitting", "kitten"), ("b", "same", "same")]
-    score = score_lines(lambda lines: [(line, 1.0) for line in lines], samples)
+    score = score_lines(lambda lines: [Read(line, 1.0) for line in lines], samples)
     assert (score.cer, score.exact_match) == (3 / 10, 1 / 2)
     assert set(score.confusions) == {
         Confusion("k", "s", 1),

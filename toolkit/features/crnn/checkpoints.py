@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import os
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +16,10 @@ from torch import Tensor, nn
 from ...core.errors import InputError
 from ...core.files import write_atomically
 from ...worker.checkpoints import load_content, unwrapped
+from .samerun_crnn.language import Language, Packed
 from .samerun_crnn.lines import Design
 from .samerun_crnn.networks import build_network
-from .samerun_crnn.stored import MODEL_PREFIX, BadWeights, header_of, read_header
+from .samerun_crnn.stored import LANGUAGE_KEY, MODEL_PREFIX, BadWeights, header_of, read_header
 
 _OPTIMIZER_PREFIX = "optimizer."
 
@@ -28,6 +30,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # by parameter
     training: dict[str, Any] = field(default_factory=dict)
+    language: Packed | None = None
 
     def network(self, design: Design) -> nn.Module:
         """Build a design's network with these weights. A new character starts untrained."""
@@ -46,6 +49,8 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     tensors = {MODEL_PREFIX + key: value for key, value in checkpoint.weights.items()}
     for place, state in checkpoint.optimizer.items():
         tensors |= {f"{_OPTIMIZER_PREFIX}{place}.{k}": v for k, v in state.items() if v is not None}
+    if checkpoint.language is not None:
+        tensors[LANGUAGE_KEY] = torch.tensor(checkpoint.language)
     packed = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
     write_atomically(path, save(packed, header_of(checkpoint.design, checkpoint.training)))
 
@@ -81,6 +86,12 @@ def _ours(path: Path, tensors: Any) -> Checkpoint:
         design, training = read_header(path)
     except BadWeights as error:
         raise InputError(f"{path} {error}.") from error
+    language = tensors.pop(LANGUAGE_KEY).numpy() if LANGUAGE_KEY in tensors else None
+    try:
+        if language is not None:
+            Language(language)
+    except (ValueError, RecursionError, zlib.error) as error:
+        raise InputError(f"{path} has a damaged language model ({error}).") from error
     weights, optimizer = {}, defaultdict[int, dict[str, Tensor]](dict)
     for key, tensor in tensors.items():
         if key.startswith(_OPTIMIZER_PREFIX):
@@ -88,7 +99,7 @@ def _ours(path: Path, tensors: Any) -> Checkpoint:
             optimizer[int(place)][name] = tensor
         else:
             weights[key.removeprefix(MODEL_PREFIX)] = tensor
-    return Checkpoint(design, weights, dict(optimizer), training)
+    return Checkpoint(design, weights, dict(optimizer), training, language)
 
 
 def _classic(path: Path, content: Any, alphabet: str | None, direction: str | None) -> Checkpoint:

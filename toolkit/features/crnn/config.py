@@ -11,7 +11,7 @@ from .launch import Launch
 
 LAST, BEST = "last.safetensors", "best.safetensors"
 # The learning rate and the weight decay.
-_USUAL = {"adamw": (4e-3, 0.05), "adadelta": (1.0, 0.0), "sgd": (0.02, 1e-4)}
+_USUAL = {"muon": (1e-2, 0.05), "adamw": (4e-3, 0.05), "adadelta": (1.0, 0.0), "sgd": (0.02, 1e-4)}
 _MOMENTUM = 0.9
 _GAMMA = 0.1
 _WARM_UP_SHARE = 0.1
@@ -76,17 +76,22 @@ class Start:
 
 @dataclass(frozen=True)
 class TrainConfig(WorkerConfig):
-    """Where `arch`, `direction` or `alphabet` is None, the start or the data decide."""
+    """Where a part of the design is None, the start or the data decide."""
 
     arch: str | None
     direction: str | None
     alphabet: str | None
+    framing: str | None
+    text_order: str | None
+    language_model: str | None
     data: list[Path]
     val_data: list[Path]
+    image_root: Path | None
     augment: bool
     samples: int  # generated lines in an epoch
     val_samples: int
     fonts: list[Path]
+    skip_undrawn: bool
     corpus: list[Path]
     lengths: tuple[int, int]
     degradation: str
@@ -109,8 +114,11 @@ class EvalConfig(WorkerConfig):
     data: list[Path]
     alphabet: str | None
     direction: str | None
+    image_root: Path | None
+    decoder: str | None
     max_cer: float
     weights: Path = field(repr=False)
+    words: list[str] = field(repr=False)
 
 
 def epoch_file(folder: Path, direction: str, epoch: int, suffix: str = ".safetensors") -> Path:

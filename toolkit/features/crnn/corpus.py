@@ -81,3 +81,15 @@ def random_text(rng: random.Random, characters: Sequence[str], length: int, has_
         if drawn[place - 1] != " " and rng.random() < 0.15:
             drawn[place] = " "
     return "".join(drawn)
+
+
+def as_a_line(text: str, rng: random.Random) -> str:
+    """A line of a page may be a heading, and may start or end within a word."""
+    words, case = text.split(" "), rng.random()
+    if rng.random() < 0.2 and len(words[-1]) > 5 and words[-1].isalpha():
+        words[-1] = words[-1][: rng.randint(2, len(words[-1]) - 3)] + "-"
+    if rng.random() < 0.15 and len(words[0]) > 5 and words[0].islower():
+        words[0] = words[0][rng.randint(2, len(words[0]) - 3) :]
+    if case < 0.1:
+        words = [word[:1].upper() + word[1:] if len(word) > 3 else word for word in words]
+    return " ".join(words).upper() if case > 0.92 else " ".join(words)

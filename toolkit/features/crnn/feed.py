@@ -69,7 +69,7 @@ class Feed:
 
     def _line(self, epoch: int, index: int) -> tuple[Line, str]:
         if self.real and index < self.real_count:
-            image, text = self.real.sample(index)
+            image, text = self.real.sample(index, self.design)
             # Stretching must not take a line over the limit.
             if self.augment and 32 * max(image.size) / min(image.size) < MAX_LENGTH_PX / 1.5:
                 rng = random.Random(f"{self.seed} jitter {epoch} {index}")
@@ -77,13 +77,13 @@ class Feed:
         else:
             assert self.generator
             image, text = self.generator.sample(epoch * self.generated + index - self.real_count)
-        return self.design.prepare(image), text
+        return self.design.prepare(image), self.design.reordered(text)[0]
 
     def _batch(self, lines: list[tuple[Line, str]]) -> dict[str, Any]:
         length = max(self.design.padded_px(len(line), frames_needed(text)) for line, text in lines)
         return {
             "lines": self.design.stack([line for line, _ in lines], length),
-            "targets": np.array([self._classes[c] for _, text in lines for c in text]),
+            "targets": np.array([self._classes[c] for _, text in lines for c in text], np.int64),
             "lengths": np.array([len(text) for _, text in lines]),
         }
 

@@ -58,16 +58,21 @@ def drawn_by(font: str) -> frozenset[str]:
     return frozenset(chr(code) for code, glyph in glyphs.items() if glyph != ".notdef") | {" "}
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=1024)
 def sized(font: str, size_px: int) -> ImageFont.FreeTypeFont:
     # The basic layout is the same with and without libraqm, and joins no letters.
     return ImageFont.truetype(font, size_px, layout_engine=ImageFont.Layout.BASIC)
 
 
-def useful_fonts(fonts: Sequence[Path], alphabet: str) -> list[str]:
+def useful_fonts(fonts: Sequence[Path], alphabet: str, may_lack: bool = False) -> list[str]:
     """Return those that draw some of the alphabet. Together they must draw it all."""
     wanted = set(alphabet) - {" "}
     useful = [str(font) for font in fonts if drawn_by(str(font)) & wanted]
-    if missing := wanted.difference(*map(drawn_by, useful)):
-        raise InputError(f"No font draws {named(missing)}. Add one that does with --fonts.")
+    if (missing := undrawn(useful, alphabet)) and not (may_lack and useful):
+        leave = ", or leave them out with --skip-undrawn" if useful else ""
+        raise InputError(f"No font draws {named(missing)}. Add one that does with --fonts{leave}.")
     return useful
+
+
+def undrawn(fonts: Sequence[str], alphabet: str) -> set[str]:
+    return set(alphabet).difference(" ", *map(drawn_by, fonts))

@@ -5,7 +5,6 @@ import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
 
 from ...backends.devices import choose_device
@@ -20,12 +19,14 @@ from ...runs.context import RunContext
 from .alphabet import named
 from .config import BEST, LAST, EvalConfig, TrainConfig, epoch_file
 from .feed import Feed
-from .labels import read_labels
+from .labels import all_labels
 from .real_lines import Audit
 from .recogniser import Recogniser
 from .record import CrnnTracker
 from .registration import SERVABLE, register
 from .result import FLOPS_LENGTH_PX, Epoch, EvalResult, TrainResult
+from .samerun_crnn.documents import read_document
+from .samerun_crnn.language import learn
 from .scoring import LabelledLine, Score, score_lines
 from .training_data import TrainingData, gather, settle_design
 
@@ -77,10 +78,14 @@ class Training(Job[TrainResult]):
         finally:
             self.note(**audit.fields())
         digest = recogniser.build(design, config.seed)
+        if config.language_model and self.tracker:
+            is_wanted = config.language_model == "yes"
+            recogniser.first.set_language(learn(self._data.texts(design)) if is_wanted else None)
         cost = summarise_cost(recogniser.first.count_macs(FLOPS_LENGTH_PX))
         real = len(self._data.real or ())
         self.note(start_sha256=digest, weights_sha256=digest, flops=cost.flops, params=cost.params)
         self.note(real_lines=real, validation=self._data.source)
+        self.note(reads=self._data.reads(design, is_tuned=bool(start and not start.epoch)))
         if not (start and opened and start.epoch is not None):
             return 0
         stored = opened[1]
@@ -197,7 +202,8 @@ class Training(Job[TrainResult]):
             "Logging the model of epoch %d, and trying it in a fresh process",
             self.result.best_epoch,
         )
-        trial = self._data.first_image(), score.examples[0].predicted
+        image = self._data.first_image()
+        trial = image, read_document(recogniser.design, recogniser.first.read, image).text
         uri = SERVABLE.log(self._context.run, weights, trial, self._config.timeout_s)
         self.note(model_uri=uri)
 
@@ -206,7 +212,7 @@ class Training(Job[TrainResult]):
             return self._validate().cer
 
         if self._name:
-            self.note(registration=register(self._context, self._name, uri, score.cer or 0, cer_of))
+            self.note(registration=register(self._context, self._name, self.result, cer_of))
 
 
 class Evaluation(Job[EvalResult]):
@@ -223,7 +229,8 @@ class Evaluation(Job[EvalResult]):
             digest = recogniser.load(config.weights, config.alphabet, config.direction)
             design = recogniser.design
             self.result = EvalResult(device=device, design=design, weights_sha256=digest)
-            entries = chain.from_iterable(map(read_labels, config.data))
+            recogniser.first.decode_by(config.decoder == "greedy", config.words)
+            entries = all_labels(config.data, config.image_root)
 
             def samples() -> Iterator[LabelledLine]:
                 for entry, line in audit.prepared(entries, design, to_learn=False):

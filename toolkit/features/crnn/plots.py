@@ -71,7 +71,7 @@ def line_png(design: Design, reading: Reading) -> bytes:
 def line_image(design: Design, reading: Reading) -> Image.Image:
     """Return the line as the network saw it, dark on light, and laid on its side if vertical."""
     pixels = reading.line[:_MAX_SHOWN_PX]
-    pixels = 255 - pixels if design.arch == "compact" else pixels
+    pixels = 255 - pixels if design.sees_ink else pixels
     return Image.fromarray(pixels.T if design.direction == "horizontal" else np.rot90(pixels))
 
 

@@ -5,15 +5,16 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from .alphabet import named
-from .labels import Labelled
-from .samerun_crnn.lines import BadImage, Design, Line, decode, frames_needed
+from .labelled import Labelled
+from .samerun_crnn.images import BadImage
+from .samerun_crnn.lines import Design, Line, frames_needed
 
 MAX_LISTED = 10_000
 _HELD_OUT_ONE_IN = 10
@@ -55,12 +56,12 @@ class Audit:
                 continue
             try:
                 data = entry.read()
-                line = design.prepare(decode(data))
+                line = design.prepare(design.decode(data))
             except BadImage as error:
                 self.skip(entry, "unreadable image", str(error))
                 continue
             frames = design.frames(design.padded_px(len(line)))
-            if to_learn and (unknown := set(entry.text) - known):
+            if to_learn and (unknown := set(design.reordered(entry.text)[0]) - known):
                 self.skip(entry, "unknown characters", named(unknown))
             elif to_learn and (needed := frames_needed(entry.text)) > frames:
                 self.skip(entry, "too long to align", f"it needs {needed} frames, and has {frames}")
@@ -79,7 +80,8 @@ class Audit:
 
     def in_full(self) -> str:
         last = self.skipped[-1]
-        return f"{skipped_text(self.counts)}. For example {last.image}: {last.detail}."
+        remedy = " Say where they are with --image-root." * last.detail.startswith("no such file")
+        return f"{skipped_text(self.counts)}. For example {last.image}: {last.detail}.{remedy}"
 
 
 def skipped_text(counts: Mapping[str, int]) -> str:
@@ -105,7 +107,7 @@ class LineIndex:
         with self.path.open("wb") as rows, self._starts.open("wb") as starts:
             for entry in entries:
                 starts.write(rows.tell().to_bytes(8))
-                rows.write(json.dumps([entry.image, entry.text, entry.key]).encode() + b"\n")
+                rows.write(json.dumps(astuple(entry)).encode() + b"\n")
         return self
 
     def __len__(self) -> int:
@@ -115,12 +117,12 @@ class LineIndex:
         with self.path.open("rb") as rows:
             yield from (Labelled(*json.loads(row)) for row in rows)
 
-    def sample(self, index: int) -> tuple[Image.Image, str]:
+    def sample(self, index: int, design: Design) -> tuple[Image.Image, str]:
         with self.path.open("rb") as rows, self._starts.open("rb") as starts:
             starts.seek(8 * index)
             rows.seek(int.from_bytes(starts.read(8)))
             entry = Labelled(*json.loads(rows.readline()))
         try:
-            return decode(entry.read()), entry.text
+            return design.decode(entry.read()), entry.text
         except BadImage as error:
             raise BadImage(f"{entry.name} has changed since it was checked: {error}") from error

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...backends.proxy import Worker, together
 from . import make_worker
-from .labels import Labelled
-from .samerun_crnn.lines import Design, decode
+from .labelled import Labelled
+from .samerun_crnn.lines import Design
 from .scoring import LabelledLine
 
 
@@ -34,4 +34,4 @@ class Recogniser:
 
 
 def prepared(design: Design, entries: Iterable[Labelled]) -> Iterator[LabelledLine]:
-    return ((entry.name, design.prepare(decode(entry.read())), entry.text) for entry in entries)
+    return ((e.name, design.prepare(design.decode(e.read())), e.text) for e in entries)

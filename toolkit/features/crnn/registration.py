@@ -4,16 +4,18 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from ...core.defaults import CHAMPION_URI
 from ...core.errors import InputError
 from ...runs.context import RunContext
 from ...tracking import models
-from .result import Registration
-from .samerun_crnn.lines import BadImage
+from ...tracking.store import Store
+from .result import Registration, TrainResult
+from .samerun_crnn.images import BadImage
 
-CHAMPION = "champion"
+CHAMPION, BUILTIN = "champion", "builtin"
 SERVABLE = models.Servable(
     Path(__file__).with_name("samerun_crnn"),
-    ("numpy", "pandas", "pillow", "safetensors", "torch"),
+    ("numpy", "pandas", "pillow", "safetensors", "scipy", "torch"),
     "image",
     {"text": "string", "confidence": "double"},
 )
@@ -21,10 +23,13 @@ _WEIGHTS = Path("artifacts", "weights.safetensors")  # within a model
 
 
 def register(
-    context: RunContext, name: str, uri: str, cer: float, cer_of: Callable[[Path], float | None]
+    context: RunContext, name: str, result: TrainResult, cer_of: Callable[[Path], float | None]
 ) -> Registration:
-    """`cer_of` scores other weights on the lines that gave `cer`."""
-    version = models.register(context.run, name, uri, f"CER {cer:.2%} on its validation lines")
+    """`cer_of` scores other weights on the lines that gave the result's."""
+    cer = result.cer
+    assert result.model_uri and cer is not None
+    description = f"CER {cer:.2%} on its validation lines. It reads {result.reads}."
+    version = models.register(context.run, name, result.model_uri, description)
     holder, holder_cer = models.version_with_alias(context.store, name, CHAMPION), None
     try:
         holder_cer = cer_of(fetch_weights(context, f"models:/{name}/{holder}")) if holder else None
@@ -35,13 +40,20 @@ def register(
     return Registration(name, version, wins, holder, holder_cer)
 
 
+def has_champion(store: Store) -> bool:
+    name = CHAMPION_URI.removeprefix("models:/").partition("@")[0]
+    return not store.is_new and bool(models.version_with_alias(store, name, CHAMPION))
+
+
 def fetch_weights(context: RunContext, name: str) -> Path:
     """Take a model's URI, its folder or a checkpoint. None of a model's code is run."""
     if (name := name.strip()).startswith(("models:/", "runs:/")):
-        remedy = "Train one with `samerun train-crnn`, or set MLFLOW_TRACKING_URI."
+        remedy = "Give builtin, train one with `samerun train-crnn`, or set MLFLOW_TRACKING_URI."
         path = models.download(name, context.store, context.scratch_folder(), remedy)
+    elif name == BUILTIN and not os.path.isfile(context.find(name)):
+        path = context.located[name] = Path(__file__).with_name("builtin.safetensors")
     elif not os.path.exists(path := context.locate(name)):
-        raise InputError(f"{path} does not exist. Give a file, or such as models:/crnn@champion.")
+        raise InputError(f"{path} does not exist. Give a file, builtin, or such as {CHAMPION_URI}.")
     if path.is_dir() and not (path := path / _WEIGHTS).is_file():
         raise InputError(f"{name} is no model of `samerun train-crnn`.")
     return path.absolute()

@@ -25,6 +25,7 @@ def summary_lines(title: str, result: EvalResult) -> list[str]:
     lines = [title, f"Score      {_score_text(result)}"]
     if isinstance(result, TrainResult):
         lines.append(f"Model      {_model_text(result)}")
+        lines += [f"Reads      {result.reads}"] if result.reads else []
     lines.append(f"Set-up     {_setup_text(result)}")
     if result.confusions:
         pairs = (

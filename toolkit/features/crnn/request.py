@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...backends.config import Options, default_threads
+from ...backends.registry import BACKENDS
 from ...core import defaults
 from ...core.errors import InputError
 from ...core.files import Locate
 from ...runs.context import RunContext
 from ...tracking.lookup import find_run, with_whole_id
 from ...tracking.models import download
-from .alphabet import read_alphabet
+from .alphabet import read_alphabet, read_words
 from .config import BEST, LAST, EvalConfig, Optimisation, Start, TrainConfig, epoch_file
+from .export import ExportConfig
 from .fonts import fonts_at, shipped_fonts, useful_fonts
 from .labels import read_labels
 from .launch import Launch
@@ -23,6 +25,8 @@ from .samerun_crnn.stored import BadWeights, read_header
 
 # They say where that run began, or what started its ranks.
 _NOT_INHERITED = ("resume", "weights", "init_epoch", "dist_url", "dist_backend", "alphabet")
+# What `auto` meant before there was a --framing. A rerun of a run of that time gets these.
+_FORMERLY = {"framing": "whole", "text_order": "visual", "optimizer": "adamw"}
 
 
 def train_config(context: RunContext, options: Options) -> TrainConfig:
@@ -36,12 +40,19 @@ def train_config(context: RunContext, options: Options) -> TrainConfig:
         context.settings |= {"world_size": str(launch.world_size), "dist_url": "auto"}
     start = find_start(context, options)
     is_classic = options["arch"] == "classic" or (start and start.epoch and not start.best)
-    optimizer = options["optimizer"] or ("adadelta" if is_classic else "adamw")
+    if context.handover and "framing" not in context.handover.options:
+        former = _FORMERLY | ({"optimizer": "adadelta"} if is_classic else {})
+        options = {**options, **{name: options[name] or text for name, text in former.items()}}
+        context.settings |= {name: options[name] for name in former}
+    is_tuned = start and not start.epoch
+    usual = "adadelta" if is_classic else "adamw" if is_tuned else "muon"
+    optimizer = options["optimizer"] or (_stored_optimizer(start) or usual)
     rates = (options[field.name] for field in fields(Optimisation)[1:])
     optimisation = Optimisation.resolve(optimizer, *rates)
     if samples is None:
         generates = options["fonts"] or options["corpus"] or not options["data"]
-        samples = defaults.GENERATED_LINES if generates else 0
+        with_muon, with_others = defaults.GENERATED_LINES_WITH_MUON, defaults.GENERATED_LINES
+        samples = (with_muon if optimizer == "muon" else with_others) if generates else 0
     if not (samples or options["data"]):
         raise InputError("There is nothing to train on. Give --data, or more --samples than 0.")
     if len(lengths) > 2:
@@ -50,7 +61,7 @@ def train_config(context: RunContext, options: Options) -> TrainConfig:
     fonts = [font for place in places for font in (fonts_at(place) if place else shipped_fonts())]
     alphabet = options["alphabet"] and read_alphabet(options["alphabet"], locate)
     if samples:
-        useful_fonts(fonts, alphabet or "")
+        useful_fonts(fonts, alphabet or "", options["skip_undrawn"])
     # A thread that must share its core with a loader holds all the others up.
     threads = options["threads"] or max(
         1, default_threads() - options["workers"] * launch.local_size
@@ -59,8 +70,9 @@ def train_config(context: RunContext, options: Options) -> TrainConfig:
     return TrainConfig.of(
         options,
         alphabet=alphabet,
-        data=_labelled_paths(locate, options["data"], "--data"),
-        val_data=_labelled_paths(locate, options["val_data"], "--val-data"),
+        image_root=(root := _image_root(locate, options["image_root"])),
+        data=_labelled_paths(locate, options["data"], "--data", root),
+        val_data=_labelled_paths(locate, options["val_data"], "--val-data", root),
         samples=samples,
         fonts=fonts,
         corpus=_listed_paths(locate, options["corpus"], "--corpus"),
@@ -75,12 +87,41 @@ def train_config(context: RunContext, options: Options) -> TrainConfig:
 
 
 def eval_config(context: RunContext, options: Options) -> EvalConfig:
-    if not (data := _labelled_paths(context.locate, options["data"], "--data")):
+    root = _image_root(context.locate, options["image_root"])
+    if not (data := _labelled_paths(context.locate, options["data"], "--data", root)):
         raise InputError("Give the lines to score as --data: a label file or a folder.")
+    settled = {
+        "data": data,
+        "image_root": root,
+        "words": read_words(options["words"], context.locate),
+    }
+    return EvalConfig.of(options, **settled, **_stored_model(context, options))
+
+
+def export_config(context: RunContext, options: Options) -> ExportConfig:
+    if missing := BACKENDS["onnxruntime"].missing:
+        raise InputError(missing)
+    if not options["output"].lower().endswith(".onnx") or options["device"] == "cuda":
+        raise InputError("--output takes a FILE.onnx, which is written and checked on the CPU.")
+    output = None if context.handover else context.output_file(options["output"], "--output")
+    return ExportConfig.of(options, output=output, **_stored_model(context, options))
+
+
+def _stored_model(context: RunContext, options: Options) -> dict[str, Any]:
     alphabet = options["alphabet"] and read_alphabet(options["alphabet"], context.locate)
     model = _pinned(context, options, "model")
-    weights = fetch_weights(context, model)
-    return EvalConfig.of(options, model=model, data=data, alphabet=alphabet, weights=weights)
+    return {"model": model, "alphabet": alphabet, "weights": fetch_weights(context, model)}
+
+
+def _stored_optimizer(start: Start | None) -> str | None:
+    """Return the one whose state is in a checkpoint of ours that a training goes on from."""
+    return _training_of(start.path)["optimizer"] if start and start.best else None
+
+
+def _image_root(locate: Locate, name: str | None) -> Path | None:
+    if name and not os.path.isdir(locate(name)):
+        raise InputError(f"--image-root: {name} is no folder.")
+    return locate(name).absolute() if name else None
 
 
 def _pinned(context: RunContext, options: Options, name: str) -> str:
@@ -101,11 +142,11 @@ def _listed_paths(
     return paths
 
 
-def _labelled_paths(locate: Locate, text: str | None, option: str) -> list[Path]:
+def _labelled_paths(locate: Locate, text: str | None, option: str, root: Path | None) -> list[Path]:
     """Return the paths, each of which holds labels in a known format."""
     paths = list(filter(None, _listed_paths(locate, text, option)))
     for path in paths:
-        read_labels(path)
+        read_labels(path, root)
     return paths
 
 

@@ -68,13 +68,21 @@ class TrainResult(EvalResult):
     params: int | None = None
     real_lines: int | None = None
     validation: str | None = None
+    reads: str | None = None  # in words: its characters, and the lines that it knows
     epochs: tuple[Epoch, ...] = ()
     best_epoch: int | None = None
     model_uri: str | None = None
     registration: Registration | None = None
 
     repeats: ClassVar = Repeats(
-        context=(*_CONTEXT, "start_sha256", "model_uri", "registration", "epochs.*.weights"),
+        context=(
+            *_CONTEXT,
+            "start_sha256",
+            "model_uri",
+            "registration",
+            "reads",
+            "epochs.*.weights",
+        ),
         times=("lines_per_s", "epochs.*.images_per_s", "epochs.*.data_wait"),
     )
 

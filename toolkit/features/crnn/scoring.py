@@ -8,13 +8,13 @@ from itertools import islice
 
 from rapidfuzz.distance import Levenshtein
 
+from .samerun_crnn.decoding import Read
 from .samerun_crnn.lines import Line
 
 _CHUNK_LINES = 256
 _MAX_LISTED = 20
 _EXAMPLES = 8
 
-Read = Callable[[list[Line]], Sequence[tuple[str, float]]]
 LabelledLine = tuple[str, Line, str]  # its name, its pixels and its text
 
 
@@ -50,7 +50,9 @@ class Score:
     examples: tuple[Reading, ...] = field(default=(), repr=False)
 
 
-def score_lines(read: Read, samples: Iterable[LabelledLine]) -> Score:
+def score_lines(
+    read: Callable[[list[Line]], Sequence[Read]], samples: Iterable[LabelledLine]
+) -> Score:
     started, remaining = time.perf_counter(), iter(samples)
     count = exact = characters = edits = 0
     confused: Counter[tuple[str, str]] = Counter()
@@ -59,7 +61,8 @@ def score_lines(read: Read, samples: Iterable[LabelledLine]) -> Score:
     while chunk := list(islice(remaining, _CHUNK_LINES)):
         readings = []
         answers = read([line for _, line, _ in chunk])
-        for (name, line, text), (predicted, confidence) in zip(chunk, answers, strict=True):
+        for (name, line, text), answer in zip(chunk, answers, strict=True):
+            predicted, confidence = answer.text, answer.confidence
             changes = Levenshtein.editops(text, predicted)
             readings.append(Reading(name, text, predicted, confidence, len(changes), line))
             confused.update(
@@ -79,7 +82,7 @@ def score_lines(read: Read, samples: Iterable[LabelledLine]) -> Score:
         return Score()
     return Score(
         count,
-        edits / characters,
+        edits / max(1, characters),
         exact / count,
         characters,
         edits,

@@ -4,23 +4,27 @@ import io
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, filterfalse
 from pathlib import Path
 
 from ...core.errors import InputError
-from .alphabet import NAMED, named
+from .alphabet import NAMED, described, named
 from .config import TrainConfig
-from .fonts import useful_fonts
+from .fonts import undrawn, useful_fonts
 from .generator import Generator
-from .labels import Labelled, read_labels
+from .labels import all_labels
 from .real_lines import Audit, LineIndex, is_held_out, skipped_text
 from .recogniser import prepared
+from .samerun_crnn.bidi import has_right_to_left
 from .samerun_crnn.lines import Design
 from .scoring import LabelledLine
+from .text_order import find_text_order
 
 log = logging.getLogger(__name__)
 
 _VALIDATION = "validation"  # the generator's stream
+_LANGUAGE_LINES = 250_000  # generated for a language model
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,20 @@ class TrainingData:
             image, text = self.generator.sample(index, _VALIDATION)
             yield f"generated {index}", design.prepare(image), text
 
+    def texts(self, design: Design) -> Iterator[str]:
+        """Yield those that a language model learns from, as the network has them."""
+        generated = self.generator.texts(_LANGUAGE_LINES) if self.generator else ()
+        real = (entry.text for entry in self.real or ())
+        return (design.reordered(text)[0] for text in chain(real, generated))
+
+    def reads(self, design: Design, is_tuned: bool) -> str:
+        seen = [f"{len(self.real):,} real lines"] if self.real else []
+        if made := self.generator:
+            kind = "of a corpus" if made.corpus_paths else "at random"
+            seen.append("generated lines of {} to {} characters ".format(*made.lengths) + kind)
+        learnt = "is fine-tuned on" if is_tuned else "has seen only"
+        return f"only {described(design.alphabet)}. It {learnt} {' and '.join(seen)}"
+
     def first_image(self) -> bytes:
         """Return the first validation line as an image file."""
         if self.held_out:
@@ -51,7 +69,7 @@ class TrainingData:
 
 def settle_design(config: TrainConfig, start: Design | None) -> Design:
     """Take what was asked for, else the start's. `auto` adds every character of the data."""
-    for name in ("arch", "direction") if start else ():
+    for name in ("arch", "direction", "framing") if start else ():
         if (asked := getattr(config, name)) not in (None, own := getattr(start, name)):
             raise InputError(f"--{name} is {asked}, but the checkpoint's is {own}.")
     if start and config.start and config.start.epoch is not None:
@@ -62,23 +80,42 @@ def settle_design(config: TrainConfig, start: Design | None) -> Design:
     if config.alphabet:
         alphabet = config.alphabet
     else:
-        found = {c for entry in _entries(config.data) for c in entry.text}
-        for corpus in _generator(config, "", "", []).corpora:
+        found = {c for entry in all_labels(config.data, config.image_root) for c in entry.text}
+        for corpus in _generator(config, Design("compact", "horizontal", ""), []).corpora:
             found |= set(corpus.text) - ({" "} if corpus.is_word_list else set())
         alphabet = known + "".join(sorted(found - set(known))) or NAMED["alnum"]
     if start and (added := set(alphabet) - set(known)):
         log.info("The alphabet gains %s", named(added))
-    base = start or Design(config.arch or "compact", config.direction or "horizontal", "")  # type: ignore[arg-type]
-    return replace(base, alphabet=alphabet)
+    if lost := set(known) - set(alphabet):
+        log.info("The alphabet loses %s. Leave --alphabet out to keep them", named(lost))
+    arch, direction = config.arch or "compact", config.direction or "horizontal"
+    framing = config.framing or ("whole" if arch == "classic" else "ink")
+    design = replace(start or Design(arch, direction, "", framing), alphabet=alphabet)  # type: ignore[arg-type]
+    return replace(design, text_order=config.text_order or _text_order(config, design, known))  # type: ignore[arg-type]
+
+
+def _text_order(config: TrainConfig, design: Design, known: str) -> str:
+    if design.direction == "vertical" or not has_right_to_left(design.alphabet):
+        return design.text_order
+    labels = partial(all_labels, config.data, config.image_root)
+    if not any(has_right_to_left(entry.text) for entry in labels()):
+        return design.text_order if has_right_to_left(known) else "logical"
+    order = find_text_order(labels(), design)
+    log.info("By their images, the right-to-left labels are in %s order", order)
+    return order
 
 
 def gather(config: TrainConfig, design: Design, folder: Path, audit: Audit) -> TrainingData:
     """The indices of real lines are written into `folder`."""
     generator = real = held_out = None
     if config.samples:
-        fonts = useful_fonts(config.fonts, design.alphabet)
-        generator = _generator(config, design.alphabet, design.direction, fonts)
-        for path, corpus in zip(config.corpus, generator.corpora, strict=True):
+        if config.degradation == "document" and design.direction == "vertical":
+            raise InputError("--degradation document draws only horizontal lines.")
+        fonts = useful_fonts(config.fonts, design.alphabet, config.skip_undrawn)
+        if missing := undrawn(fonts, design.alphabet):
+            log.info("No font draws %s, so no generated line has them", named(missing))
+        generator = _generator(config, design, fonts)
+        for path, corpus in dict(zip(config.corpus, generator.corpora, strict=True)).items():
             if not (used := set(corpus.text) - {" "}) & set(design.alphabet):
                 raise InputError(f"The corpus {path} has no character of the alphabet.")
             if unknown := used - set(design.alphabet):
@@ -86,9 +123,9 @@ def gather(config: TrainConfig, design: Design, folder: Path, audit: Audit) -> T
     source = f"{config.val_samples} generated lines"
     if config.data:
         log.info("Checking the labelled lines")
-        real = _checked(config.data, "--data", design, folder / "data", audit)
+        real = _checked(config, "data", design, folder, audit)
     if config.val_data:
-        held_out = _checked(config.val_data, "--val-data", design, folder / "val-data", audit)
+        held_out = _checked(config, "val-data", design, folder, audit)
         source = f"{len(held_out)} lines of --val-data"
     elif real:
         held_out = LineIndex(folder / "held-out").write(filter(is_held_out, real))
@@ -102,17 +139,13 @@ def gather(config: TrainConfig, design: Design, folder: Path, audit: Audit) -> T
     return TrainingData(real, generator, held_out, config.val_samples, source)
 
 
-def _checked(paths: list[Path], option: str, design: Design, at: Path, audit: Audit) -> LineIndex:
-    index = LineIndex(at).write(audit.usable(_entries(paths), design, option == "--data"))
-    if not index:
-        raise InputError(f"{option} has no line that can be used: {audit.in_full()}")
+def _checked(config: TrainConfig, option: str, design: Design, at: Path, audit: Audit) -> LineIndex:
+    entries = all_labels(config.data if option == "data" else config.val_data, config.image_root)
+    if not (index := LineIndex(at / option).write(audit.usable(entries, design, option == "data"))):
+        raise InputError(f"--{option} has no line that can be used: {audit.in_full()}")
     return index
 
 
-def _entries(paths: list[Path]) -> Iterator[Labelled]:
-    return chain.from_iterable(map(read_labels, paths))
-
-
-def _generator(config: TrainConfig, alphabet: str, direction: str, fonts: list[str]) -> Generator:
-    corpus, lengths = list(map(str, config.corpus)), list(config.lengths)
-    return Generator(alphabet, direction, fonts, corpus, lengths, config.degradation, config.seed)
+def _generator(config: TrainConfig, design: Design, fonts: list[str]) -> Generator:
+    settings = list(map(str, config.corpus)), list(config.lengths), config.degradation, config.seed
+    return Generator(design.alphabet, design.direction, fonts, *settings, design.text_order)

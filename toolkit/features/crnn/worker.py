@@ -1,6 +1,7 @@
 """A CRNN with its optimizer and its batches, driven some steps at a time. In a worker."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -18,10 +19,13 @@ from . import checkpoints
 from .checkpoints import Checkpoint
 from .config import Optimisation
 from .feed import Feed
+from .optimizers import make_optimizer
 from .result import Progress
+from .samerun_crnn.decoding import Read, Search, best_path, words_in
+from .samerun_crnn.language import Language, Packed
 from .samerun_crnn.lines import CROSS_PX, Design, Line
 from .samerun_crnn.networks import build_network
-from .samerun_crnn.reader import read_lines
+from .samerun_crnn.reader import Decoder, read_lines
 
 _LARGEST_GRADIENT = 5.0
 _HISTOGRAM_BINS = 32
@@ -32,6 +36,8 @@ class CrnnWorker:
 
     _design: Design
     _network: nn.Module
+    _decoder: Decoder
+    _language: Packed | None
     _batches: Iterator[dict[str, Tensor]]
 
     def __init__(self, adapter: Adapter) -> None:
@@ -48,10 +54,36 @@ class CrnnWorker:
         self._design = design
         make = self._opened.network if self._opened else build_network
         self._network = make(self._design).to(self._device)
+        self.set_language(self._opened.language if self._opened else None)
         return checkpoints.weights_digest(self._network)
 
-    def read(self, lines: list[Line]) -> list[tuple[str, float]]:
-        return read_lines(self._design, self._network, lines)
+    def set_language(self, language: Packed | None) -> None:
+        self._language = language
+        self.decode_by(is_greedy=False, words=[])
+
+    def decode_by(self, is_greedy: bool, words: list[str]) -> None:
+        self._decoder = best_path
+        if not is_greedy and (words or self._language is not None):
+            language = None if self._language is None else Language(self._language)
+            drawn = {part for word in words for part in words_in(self._design.reordered(word)[0])}
+            self._decoder = Search(self._design.alphabet, language, drawn)
+
+    def read(self, lines: list[Line]) -> list[Read]:
+        return read_lines(self._design, self._network, lines, self._decoder)
+
+    def export(self, path: Path, metadata: dict[str, str]) -> None:
+        """The TorchScript exporter is the one that leaves an RNN's length free."""
+        import onnx
+
+        axes = {"lines": {0: "batch", 2: "length"}, "logits": {0: "batch", 1: "frames"}}
+        names: dict[str, Any] = {"input_names": ["lines"], "output_names": ["logits"]}
+        line = torch.zeros(1, 1, 128, CROSS_PX)
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                self._network.eval(), (line,), path, dynamic_axes=axes, dynamo=False, **names
+            )
+        onnx.helper.set_model_props(model := onnx.load(path), metadata)
+        onnx.save(model, path)
 
     def count_macs(self, length_px: int) -> Counted:
         line = torch.zeros(1, 1, length_px, CROSS_PX, device=self._device)
@@ -75,7 +107,7 @@ class CrnnWorker:
         wrap = nn.parallel.DistributedDataParallel
         self._runner = wrap(self._network) if is_joined else self._network
         self._settings = optimisation
-        self._optimizer = _optimizer(self._network, self._settings)
+        self._optimizer = make_optimizer(self._network, optimisation, amp)
         # bfloat16 has float32's range, so only float16 needs its loss scaled.
         on_old_gpu = self._device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
         self._half = (torch.float16 if on_old_gpu else torch.bfloat16) if amp else None
@@ -138,7 +170,8 @@ class CrnnWorker:
         """Without `training`, write the weights alone."""
         state = self._optimizer.state_dict()["state"] if training else {}
         noted = {**training, "scaler": self._scaler.state_dict()} if training else {}
-        checkpoint = Checkpoint(self._design, self._network.state_dict(), state, noted)
+        weights = self._network.state_dict()
+        checkpoint = Checkpoint(self._design, weights, state, noted, self._language)
         checkpoints.write_checkpoint(checkpoint, path)
 
     def _learn(self, batch: dict[str, Tensor]) -> float:
@@ -178,12 +211,3 @@ class CrnnWorker:
             f"{name} at {sizes[name]:.3g} and a learning rate of {rate:.3g}. "
             f"Lower --lr{', or turn --amp off' if self._half else ''}."
         )
-
-
-def _optimizer(network: nn.Module, settings: Optimisation) -> torch.optim.Optimizer:
-    shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
-    if settings.momentum is None:
-        return torch.optim.Adadelta(network.parameters(), **shared)
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(network.parameters(), momentum=settings.momentum, **shared)
-    return torch.optim.AdamW(network.parameters(), betas=(settings.momentum, 0.99), **shared)

@@ -59,6 +59,7 @@ class Reproduction(Job[Explanation]):
             stage = set_stage(
                 original, config.files, folder, self._context.caller, config.current_code
             )
+            stage.handover.options.extend(original.provenance["settings"])
             stage.handover.write(folder / "handover.json")
             child = self._context.run.open_child(recipe, f"{original.name} (rerun)")
             self.note(after_run_id=child.id)

@@ -1,4 +1,4 @@
-"""The two networks. Both take (B, 1, L, 32) and give logits of (B, frames, classes)."""
+"""The networks. All take (B, 1, L, 32) and give logits of (B, frames, classes)."""
 
 from collections import OrderedDict
 
@@ -10,14 +10,29 @@ from .lines import Design
 
 def build_network(design: Design) -> nn.Module:
     classes = len(design.alphabet) + 1
-    return Compact(classes) if design.arch == "compact" else Classic(classes, design.direction)
+    if design.arch == "classic":
+        return Classic(classes, design.direction)
+    return (
+        Document(classes)
+        if design.arch == "document"
+        else Compact(classes, design.framing == "ink")
+    )
+
+
+def _lying(lines: Tensor) -> Tensor:
+    """A CPU's convolutions run along the last axis, and are far quicker if that is long."""
+    return lines.squeeze(1).transpose(1, 2).contiguous().unsqueeze(1)
 
 
 class Compact(nn.Module):
-    """Four convolutions and a BiLSTM, shaped for a CPU: no layer works at full resolution."""
+    """Four convolutions and a BiLSTM, shaped for a CPU: no layer works at full resolution.
 
-    def __init__(self, classes: int) -> None:
+    The weights of version 1 checkpoints, which all frame the whole image, do not take lines lying.
+    """
+
+    def __init__(self, classes: int, is_lying: bool) -> None:
         super().__init__()
+        self._is_lying, across = is_lying, (2, 1) if is_lying else (1, 2)
 
         def block(inputs: int, outputs: int, pool: tuple[int, int]) -> nn.Sequential:
             convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
@@ -28,15 +43,47 @@ class Compact(nn.Module):
         self.cnn = nn.Sequential(
             nn.Sequential(nn.Conv2d(1, 16, 4, 2, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
             block(16, 48, (2, 2)),  # (B, 48, L/4, 8)
-            block(48, 64, (1, 2)),
-            block(64, 96, (1, 2)),  # (B, 96, L/4, 2)
+            block(48, 64, across),
+            block(64, 96, across),  # (B, 96, L/4, 2)
         ).to(memory_format=torch.channels_last)
         self.rnn = nn.LSTM(192, 96, batch_first=True, bidirectional=True)
         self.transcript = nn.Linear(192, classes)
 
     def forward(self, lines: Tensor) -> Tensor:
-        frames = self.cnn(lines).permute(0, 2, 3, 1).flatten(2)  # (B, L/4, 192)
+        features = self.cnn(_lying(lines)).mT if self._is_lying else self.cnn(lines)
+        frames = features.permute(0, 2, 3, 1).flatten(2)  # (B, L/4, 192)
         # The way around the LSTM lets the convolutions learn from the first step.
+        logits: Tensor = self.transcript(self.rnn(frames)[0] + frames)
+        return logits
+
+
+class Document(nn.Module):
+    """Deeper than `Compact`, with strides in place of pooling, which costs a CPU less."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int, *geometry: tuple[int, int]) -> nn.Sequential:
+            kernel, stride, padding = geometry
+            convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
+            return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+        self.cnn = nn.Sequential(
+            block(1, 32, (4, 4), (2, 2), (1, 1)),
+            block(32, 48, (4, 4), (2, 2), (1, 1)),  # (B, 48, 8, L/4)
+            block(48, 96, (4, 3), (2, 1), (1, 1)),
+            block(96, 192, (4, 3), (1, 1), (0, 1)),  # (B, 192, 1, L/4)
+        )
+        self.context = nn.ModuleList(block(192, 192, (1, 3), (1, 1), (0, 1)) for _ in range(2))
+        self.rnn = nn.LSTM(192, 96, batch_first=True, bidirectional=True)
+        self.transcript = nn.Linear(192, classes)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, lines: Tensor) -> Tensor:
+        features = self.cnn(_lying(lines))
+        for block in self.context:
+            features = features + block(features)
+        frames = features.squeeze(2).transpose(1, 2)
         logits: Tensor = self.transcript(self.rnn(frames)[0] + frames)
         return logits
 

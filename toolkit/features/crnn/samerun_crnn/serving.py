@@ -1,25 +1,29 @@
 """What a logged model does with a request."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from .lines import BadImage, decode
-from .reader import load_network, read_lines
+from .documents import read_document
+from .images import BadImage
+from .reader import load_model, read_lines
 
 
 def load(weights: str) -> Callable[[Any], Any]:
-    design, network = load_network(weights)
+    design, network, decoder = load_model(weights)
+    read = partial(read_lines, design, network, decoder=decoder)
 
     def predict(rows: Any) -> Any:
         """Take a column `image` of files' bytes. Return the columns `text` and `confidence`."""
-        lines = []
+        found = []
         for number, data in enumerate(rows["image"], 1):
             try:
-                lines.append(design.prepare(decode(bytes(data))))
+                document = read_document(design, read, bytes(data))
             except BadImage as error:
                 raise ValueError(f"Image {number} cannot be read: {error}.") from None
-        return pd.DataFrame(read_lines(design, network, lines), columns=["text", "confidence"])
+            found.append((document.text, document.confidence))
+        return pd.DataFrame(found, columns=["text", "confidence"])
 
     return predict

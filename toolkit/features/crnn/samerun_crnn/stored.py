@@ -9,8 +9,9 @@ from safetensors import SafetensorError, safe_open
 
 from .lines import Design
 
-VERSION = 1
+VERSION = 2
 MODEL_PREFIX = "model."
+LANGUAGE_KEY = "language"
 _VERSION_KEY = "samerun_crnn_version"
 
 
