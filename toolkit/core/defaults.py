@@ -19,6 +19,6 @@ TIMEOUT_S = 600
 CASE_TIMEOUT_S = 20  # of one operator's case
 LEAST_SPEED = 0.9
 GENERATED_LINES = 8192  # in an epoch
-GENERATED_LINES_WITH_MUON = 3072
+GENERATED_LINES_WITH_MUON = 4096
 CHAMPION_URI = "models:/crnn@champion"
 SEARCH_BUDGET_S = 1200  # some ten extra runs of a script that takes two minutes

@@ -14,6 +14,7 @@ INKED = 90  # more than this counts as a stroke
 
 _TILE_PX = 48, 160  # the paper may change its shade from one to the next
 _FAINTEST = 14  # grey levels between paper and ink
+_SPANNING = 0.8  # of the width of all the ink, for a frame or a rule
 _AROUND = np.ones((3, 3), bool)
 
 
@@ -63,7 +64,8 @@ def ink_of(grey: Image.Image) -> Ink:
     noise = _noise(grey, tiles)
     ordered, count = np.sort(tiles), tiles.shape[2]
     # Ink is the rarer side of the median.
-    is_dark = ((tiles - ordered[..., count // 2, None]) ** 3).sum() <= 0
+    apart = tiles - ordered[..., count // 2, None]
+    is_dark = (apart * apart * apart).sum() <= 0
     # Ink may cover most of a tile, so start from its cleanest tenth, and allow for the noise.
     edge, towards_ink = ordered[..., count * (9 if is_dark else 1) // 10], -1 if is_dark else 1
     paper = (edge + towards_ink * noise).clip(0, 255).astype(np.uint8)
@@ -80,15 +82,18 @@ def ink_of(grey: Image.Image) -> Ink:
     haze = int(np.searchsorted(counts.cumsum(), counts.sum() / 2))  # what is left of a shadow
     clean = min(max(1.5 * noise, haze), full / 3)
     levels = (np.arange(256) - clean) * 255 / (full - clean)
-    return _off_its_plate(np.asarray(ink.point(levels.clip(0, 255).astype(int).tolist())))
+    return _off_its_plate(levels.clip(0, 255).astype(np.uint8).take(np.asarray(ink)))
 
 
 def without_furniture(ink: Ink) -> Ink:
     """Erase frames, underlines and dark edges, and keep the glyphs that touch them."""
-    blobs = Blobs.of(ink > INKED)
-    if len(blobs.top) < 2:
+    columns = np.flatnonzero(ink.max(0) > INKED)
+    gaps = np.flatnonzero(np.diff(columns) > 1)
+    unbroken = np.diff(gaps, prepend=-1, append=len(columns) - 1).max()
+    if not len(columns) or unbroken < _SPANNING * (columns[-1] - columns[0]):
         return ink
-    is_wide = blobs.width >= 0.8 * (blobs.right.max() - blobs.left.min())
+    blobs = Blobs.of(ink > INKED)
+    is_wide = blobs.width >= _SPANNING * (blobs.right.max() - blobs.left.min())
     if is_wide.all() or not is_wide.any():
         return ink
     heights, ink = blobs.height[~is_wide], ink.copy()
@@ -123,10 +128,12 @@ def _tiles(grey: Image.Image) -> NDArray[np.float32]:
 def _noise(grey: Image.Image, tiles: NDArray[np.float32]) -> float:
     """Return about its deviation. In a close crop the samples differ by their ink as well."""
     columns = np.asarray(grey)[:, :: grey.width // 32 + 1].astype(np.int16)
-    if len(columns) < 2:
-        return 0.0
     apart, adjacent = np.abs(np.diff(tiles)), np.abs(np.diff(columns, axis=0))
-    return float(min(np.median(apart), 2 * np.median(adjacent)))
+    return min(_middle(apart), 2 * _middle(adjacent))
+
+
+def _middle(values: np.ndarray) -> float:
+    return float(np.sort(values, axis=None)[values.size // 2]) if values.size else 0.0
 
 
 def _off_its_plate(ink: Ink) -> Ink:
