@@ -67,7 +67,7 @@ MUTANTS = {
     "patches by columns": Mutant(
         "vit", "self.embed(x).", "self.embed(x).swapaxes(1, 2).", ("",), "self.drop(x)"),
     "no causal mask": Mutant(
-        "gpt", "mask=mask, ", "", _each("attention"), "self.attn ="),
+        "gpt", "mask=mask, ", "", _each("attention"), "self.attn("),
     "GELU in its exact form": Mutant(
         "gpt", "self.up(x))", "self.up(x), False)", _each("mlp"), "nn.gelu", "gelu's approximate"),
     "positions from 1": Mutant(
