@@ -178,17 +178,18 @@ def test_the_built_in_model_is_exported_for_any_width(first):
 
 
 @pytest.mark.thorough
-def test_the_built_in_model_learns_hebrew_in_reading_order(tmp_path):
+def test_the_built_in_model_learns_hebrew_in_reading_order(first, tmp_path):
     letters, rows = "".join(map(chr, range(0x5D0, 0x5D8))), []
     for index in range(300):
         image, text = drawn(letters, 6, index)
         image.save(tmp_path / f"{index}.png")
         rows.append(f"{index}.png\t{text[::-1]}")
     (tmp_path / "labels.txt").write_text("\n".join(rows))
-    options = {"weights": "builtin", "alphabet": "hebrew", "data": "labels.txt", "batch_size": 8}
-    done = samerun(with_store(tmp_path), "train-crnn", *flags(options), "--json")
+    options = {"weights": "builtin", "alphabet": "hebrew", "data": tmp_path, "register": "hebrew"}
+    done = samerun(first.folder, "train-crnn", *flags(options), "--batch-size=8", "--json")
     assert result_of(done)["cer"] < 0.05 and "The alphabet loses 'A'" in done.stderr
-    assert samerun(tmp_path, "ocr", f"{index}.png").stdout == f"{text[::-1]}\n"
+    done = samerun(first.folder, "ocr", "--model=models:/hebrew/1", tmp_path / f"{index}.png")
+    assert done.stdout == f"{text[::-1]}\n"
 
 
 def test_two_ranks_give_one_run_and_the_same_weights_however_they_are_started(first):
