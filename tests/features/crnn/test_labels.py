@@ -32,7 +32,7 @@ LISTINGS = {
     "a line break in a cell": 'a b.png,"say\n""hi"", NA"\nc.JPG,"\nNA"',
     "a spreadsheet": 'Filename;Words\n"a b.png";"say ""hi"", NA"\n;\nc.JPG;NA',
     "pandas": ',filename,words\n0,a b.png,"say ""hi"", NA"\n1,c.JPG,NA',
-    "the text first": 'text;file_name\n"say ""hi"", NA";a b.png\nNA;c.JPG',
+    "the text first": 'text;file_name\n"say\n""hi"", NA";a b.png\nNA;c.JPG',
     "a third column": f"split\timage_name\tlabel\ntrain\ta b.png\t{QUOTED}\nval\tc.JPG\tNA",
     "a title and other names": f"My lines\nFILENAME,IDENTITY\na b.png,{QUOTED}\nc.JPG,NA",
 }
@@ -141,6 +141,7 @@ def test_mmocrs_own_files_agree(name):
         ({"labels.txt": "a.png\tcafé".encode("cp1252")}, "not UTF-8"),
         ({"labels.txt": "just some\nprose"}, "line 1: it names no image"),
         ({"labels.csv": "filename,words,label\na.png,a,b"}, "Which column .* 'words', 'label'"),
+        ({"labels.csv": "filename,split\na.png,train"}, "Which column .* 'split'"),
         ({"labels.csv": "a.png,Route66,train\nb.png,x,val"}, "is 'Route66,train' one text"),
         ({"labels.csv": "a.png,a", "labels.txt": "a.png b"}, "Give one: labels.csv, labels.txt"),
         ({"0.png": "", "0.txt": "0 0.5 0.5 0.2 0.1"}, "it holds boxes"),

@@ -21,6 +21,7 @@ _MAX_CELL_LINES = 20
 _LOOKED_AT = 100  # rows, to tell the layout
 _ENTRY = re.compile(rf'(?i)("?)(.{{1,1000}}?\.(?:{"|".join(ENDINGS)}))\1(?: *([\t,;])| +|$)(.*)')
 _IAM = re.compile(r"(([a-z]\d\d)-\d+[a-z]?)(?:-\d+){1,2}(?= (ok|err)(?: \S+){6} (.+))")
+_NO_TEXT = re.compile(r"(?i)split|set|fold|id|index|width|height|score|confidence|unnamed: 0")
 _NAME_THEM = "Add a first row that names the columns, such as `filename,text`."
 
 
@@ -62,7 +63,7 @@ def _rows(path: Path) -> Iterator[Row]:
         if held and is_odd:
             yield held[0][0], "\r".join([*(text for _, text in held), line])
             held = []
-        elif held or (is_odd and re.search(r'[\t,;]"', line)):
+        elif held or (is_odd and re.search(r'(?:^|[\t,;])"', line)):
             held.append((number, line))
         else:
             yield number, line
@@ -92,8 +93,8 @@ def _table(file: LabelFile, heading: str, row: str) -> tuple[str, int, int, int]
     texts = [at for at in others if TEXT_KEY.fullmatch(names[at])]
     if not others or (separator == " " and not texts):
         return None
-    if len(texts := texts or others) > 1:
-        choices = ", ".join(repr(names[at]) for at in texts[:8])
+    if len(texts := texts or [at for at in others if not _NO_TEXT.fullmatch(names[at])]) != 1:
+        choices = ", ".join(repr(names[at]) for at in (texts or others)[:8])
         raise InputError(
             f"Which column of {file.path} is the text: {choices}? Name that one alone `text`."
         )
