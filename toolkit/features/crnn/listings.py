@@ -56,7 +56,8 @@ def _rows(path: Path) -> Iterator[Row]:
     held: list[Row] = []
     for number, whole in enumerate(text_lines(path), 1):
         line = whole.rstrip().lstrip(" ")
-        if held and (_ENTRY.fullmatch(line) or len(held) > _MAX_CELL_LINES):
+        entry = held and _ENTRY.fullmatch(line)
+        if (entry and entry[4]) or len(held) > _MAX_CELL_LINES:
             yield from held  # so the quote was text
             held = []
         is_odd = line.count('"') % 2
