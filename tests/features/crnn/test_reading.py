@@ -124,6 +124,12 @@ def test_each_box_is_that_of_its_lines_ink(read):
     assert row == len(PROSE) - 1
 
 
+def test_a_line_that_runs_upwards_is_turned_and_a_column_of_numbers_is_not(read):
+    assert read(saved(turned(line(PROSE[1], SERIF), 90))).text == PROSE[1]
+    numbers = [str(37 * n) for n in range(3, 23)]
+    assert read(saved(page(numbers, 32).crop((20, 0, 120, 720)))).text.split() == numbers
+
+
 def test_every_page_of_a_tiff_is_read(read):
     data = saved(line(), "TIFF", save_all=True, append_images=[line("Second page")])
     assert [(one.page, one.text) for one in read(data).lines] == [

@@ -61,7 +61,10 @@ class Search:
     def __call__(self, chances: Chances) -> Path:
         # By text: its weight if the last frame was a blank, and if it was its last character.
         beam, paths = {"": [1.0, 0.0]}, {"": Path((), ())}
-        for frame, tried in enumerate(self._choices(chances)):
+        choices = self._choices(chances)
+        for frame, tried in enumerate(choices):
+            if frame and len(tried) == 1 and tried == choices[frame - 1]:
+                continue  # a certain class that lasts changes nothing
             grown: dict[str, list[float]] = {}
             for text, (closed, open_) in beam.items():
                 for number, chance in tried:

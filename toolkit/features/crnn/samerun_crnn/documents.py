@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from .decoding import Read
-from .ink import ink_of
+from .ink import ink_of, runs_upwards
 from .layout import Box, Layout
 from .lines import Design, Line
 
@@ -65,7 +65,8 @@ def _whole(design: Design, page: Image.Image) -> tuple[Box, Line]:
 
 def _lines_of(design: Design, page: Image.Image) -> tuple[list[tuple[Box, Line]], str | None]:
     """A single line is prepared from the whole image, as it is in training."""
-    if design.direction == "vertical" or len(layout := Layout(ink_of(page))) == 0:
+    ink = ink_of(page)
+    if design.direction == "vertical" or runs_upwards(ink) or not (layout := Layout(ink)):
         return [_whole(design, page)], None
     if design.framing == "whole":
         note = "it seems to have several lines, and this model reads it as one"
@@ -73,4 +74,4 @@ def _lines_of(design: Design, page: Image.Image) -> tuple[list[tuple[Box, Line]]
     if len(lines := layout.lines()) == 1:
         return [(lines[0][0], design.prepare(page))], None
     note = "it seems to have columns or a table, and each line is read straight across them"
-    return [(box, design.framed(ink)) for box, ink in lines], note if layout.has_columns() else None
+    return [(box, design.framed(own)) for box, own in lines], note if layout.has_columns() else None

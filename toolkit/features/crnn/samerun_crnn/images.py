@@ -1,6 +1,7 @@
 """From an image file's bytes to grey pages."""
 
 import io
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ MAX_PIXELS = 50_000_000  # of a page
 MAX_PAGES = 1000
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")  # not EPS, which runs Ghostscript
-_SAMPLED = 100_000  # pixels that decide how colours become grey
+_SAMPLED = 4096  # pixels that decide how colours become grey, and one more for 100 of a page
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Greying = Callable[[Image.Image], Image.Image]
@@ -36,7 +37,8 @@ def by_contrast(image: Image.Image) -> Image.Image:
     if image.has_transparency_data and image.mode[0] not in "IF":
         image = image.convert("RGBA")
         sample = _sample(image)
-        if len(seen := sample[sample[:, 3] > sample[:, 3].max() / 2, :3]):
+        seen = sample[sample[:, 3] > sample[:, 3].max() / 2, :3]
+        if len(seen) and sample[:, 3].min() < 255:
             usual = np.median(seen, axis=0)
             if np.ptp(sample[:, 3]) > 64 and np.abs(seen - usual).max() < 32:
                 return ImageOps.invert(image.getchannel("A"))
@@ -48,6 +50,8 @@ def by_contrast(image: Image.Image) -> Image.Image:
     if Image.getmodebase(image.mode) == "L":
         return on_white(image)
     colours = _sample(image := image.convert("RGB"))
+    if (colours[:, :2] == colours[:, 1:]).all():
+        return image.convert("L")
     variances, axes = np.linalg.eigh(np.cov(colours.T, bias=True))
     if (colours @ _LUMA).var() >= variances[-1] / 16:
         return image.convert("L")
@@ -75,5 +79,7 @@ def pages(data: bytes, grey: Greying) -> Iterator[Image.Image]:
 
 
 def _sample(image: Image.Image) -> np.ndarray:
-    pixels = np.asarray(image).reshape(-1, len(image.mode))
-    return pixels[:: len(pixels) // _SAMPLED | 1].astype(np.float32)
+    share = min(1, (_SAMPLED / (image.width * image.height) + 0.01) ** 0.5)
+    size = math.ceil(image.width * share), math.ceil(image.height * share)
+    pixels = np.asarray(image.resize(size, Image.Resampling.NEAREST), np.float32)
+    return pixels.reshape(-1, len(image.mode))

@@ -85,6 +85,18 @@ def ink_of(grey: Image.Image) -> Ink:
     return _off_its_plate(levels.clip(0, 255).astype(np.uint8).take(np.asarray(ink)))
 
 
+def runs_upwards(ink: Ink) -> bool:
+    """Say whether it is one line on its side. A column of numbers has wider gaps."""
+    if len(ink) < 2 * ink.shape[1]:
+        return False
+    mask = ink > INKED
+    lengths = np.diff(np.flatnonzero(np.diff(mask.any(1), prepend=False, append=False)))
+    glyphs, gaps, thickness = lengths[::2], lengths[1::2], mask.any(0).sum()
+    if len(gaps) < 5 or lengths.sum() < 5 * thickness:
+        return False
+    return bool(np.median(gaps) < min(0.3 * float(np.median(glyphs)), 0.2 * thickness))
+
+
 def without_furniture(ink: Ink) -> Ink:
     """Erase frames, underlines and dark edges, and keep the glyphs that touch them."""
     columns = np.flatnonzero(ink.max(0) > INKED)

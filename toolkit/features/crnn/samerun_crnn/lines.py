@@ -10,7 +10,7 @@ from PIL import Image
 
 from .bidi import reordered
 from .images import BadImage, by_contrast, on_white, pages
-from .ink import INKED, Ink, ink_of, without_furniture
+from .ink import INKED, Ink, ink_of, runs_upwards, without_furniture
 
 CROSS_PX = 32  # a horizontal line's height, and a vertical one's width
 MAX_LENGTH_PX = 8192  # along the text, once scaled
@@ -84,9 +84,11 @@ class Design:
 
     def framed(self, ink: Ink) -> Line:
         """Cut the text out, level it and scale it, whatever lies around it."""
-        if self.direction == "horizontal":
-            return np.ascontiguousarray(_band(without_furniture(ink)).T)
-        return np.ascontiguousarray(_band(without_furniture(ink.T)).T)
+        if self.direction == "vertical":
+            ink = ink.T
+        elif runs_upwards(ink):
+            ink = np.rot90(ink, -1)
+        return np.ascontiguousarray(_band(without_furniture(ink)).T)
 
     def stack(self, lines: Sequence[Line], length_px: int) -> NDArray[np.float32]:
         """Return (lines, 1, length, CROSS_PX), each line filled up with its background."""
