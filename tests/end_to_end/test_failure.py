@@ -30,7 +30,7 @@ LONG = tiny_options(time_budget=3000, reference="oneflow")  # which starts soone
         ("samerun", os.killpg, signal.SIGINT),  # a terminal sends Ctrl-C to the whole group
         pytest.param("samerun", os.kill, signal.SIGTERM, marks=pytest.mark.thorough),
         pytest.param("mlflow", os.killpg, signal.SIGINT, marks=pytest.mark.thorough),
-        ("mlflow", os.kill, signal.SIGTERM),
+        pytest.param("mlflow", os.kill, signal.SIGTERM, marks=pytest.mark.thorough),
     ],
 )
 def test_a_stopped_run_is_killed_and_keeps_what_it_measured(tmp_path, program, stop, signum):

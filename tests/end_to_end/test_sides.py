@@ -78,6 +78,7 @@ def test_a_fault_that_only_the_compiler_makes_is_put_down_to_it(monkeypatch):
         samerun.assert_match(result)
 
 
+@pytest.mark.thorough
 def test_the_manuals_example_passes_in_a_users_own_pytest_and_makes_no_run(tmp_path):
     example = re.search("```python(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1]
     last = "def test_no_mlflow():\n    import sys\n    assert 'mlflow' not in sys.modules\n"

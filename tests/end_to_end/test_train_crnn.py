@@ -192,6 +192,7 @@ def test_the_built_in_model_learns_hebrew_in_reading_order(first, tmp_path):
     assert done.stdout == f"{text[::-1]}\n"
 
 
+@pytest.mark.thorough
 def test_two_ranks_give_one_run_and_the_same_weights_however_they_are_started(first):
     runs, options = len(first.store.runs()), flags({**SHORT, "workers": 0})
     ours = result_of(samerun(first.folder, "train-crnn", *options, "--world-size=2", "--json"))

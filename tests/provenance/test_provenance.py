@@ -19,7 +19,9 @@ from toolkit.runs.rerun.values import value_differences, verdict_of
 def test_sameruns_own_source_is_whole():
     found = snapshot.take_snapshot({"samerun": own_tree()})
     listed = subprocess.check_output(["git", "ls-files", "recipes", "toolkit"], cwd=ROOT, text=True)
-    for name in filter(lambda name: (ROOT / name).exists(), listed.split()):
+    weights = "toolkit/features/crnn/builtin.safetensors"  # an input of the runs that use it
+    assert f"samerun/{weights}" not in found.files
+    for name in filter(lambda name: (ROOT / name).exists(), set(listed.split()) - {weights}):
         assert found.files[f"samerun/{name}"] == (ROOT / name).read_bytes()
 
 

@@ -49,6 +49,7 @@ def test_the_example_workflow_fails_a_slowdown_and_names_its_module(project, tmp
     assert operators.splitlines()[2].startswith("| (Python, between operators)")
 
 
+@pytest.mark.thorough
 def test_an_uncommitted_change_under_pythonpath_is_found_and_can_be_rerun(project):
     base = commit(project, {"net.py": MODEL, "src/lib/layers.py": layers()})
     write(project, {"src/lib/layers.py": layers(eps=1e-2)})

@@ -62,6 +62,7 @@ def planted(tmp_path_factory):
         yield sides
 
 
+@pytest.mark.thorough
 def test_torch_matches_itself_in_every_tiny_case_and_takes_every_ordinary_call(tmp_path):
     assert len({operator.path for operator in CATALOGUE.values()}) >= 150
     with opened(tmp_path, "torch") as sides:
