@@ -31,8 +31,7 @@ class Muon(torch.optim.AdamW):
         (group,) = self.param_groups
         for weights in self._inner:
             if not (state := self.state[weights]):
-                state |= {"step": torch.zeros(()), "momentum": torch.zeros(weights.shape)}
-                state["momentum"] = state["momentum"].to(weights.device)
+                state |= {"step": torch.zeros(()), "momentum": weights.new_zeros(weights.shape)}
             assert weights.grad is not None
             beta, momentum = group["betas"][0], state["momentum"]
             ahead = momentum.lerp_(weights.grad, 1 - beta).lerp(weights.grad, 1 - beta).flatten(1)

@@ -1,14 +1,12 @@
 """The host's handle on a CRNN, which lives in a PyTorch worker."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...backends.proxy import Worker, together
 from . import make_worker
-from .labelled import Labelled
 from .samerun_crnn.lines import Design
-from .scoring import LabelledLine
 
 
 class Recogniser:
@@ -31,7 +29,3 @@ class Recogniser:
 
     def load(self, path: Path, alphabet: str | None = None, direction: str | None = None) -> str:
         return self.build(self.open(path, alphabet, direction)[0])
-
-
-def prepared(design: Design, entries: Iterable[Labelled]) -> Iterator[LabelledLine]:
-    return ((e.name, design.prepare(design.decode(e.read())), e.text) for e in entries)

@@ -15,7 +15,6 @@ from .fonts import undrawn, useful_fonts
 from .generator import Generator
 from .labels import all_labels
 from .real_lines import Audit, LineIndex, is_held_out, skipped_text
-from .recogniser import prepared
 from .samerun_crnn.bidi import has_right_to_left
 from .samerun_crnn.lines import Design
 from .scoring import LabelledLine
@@ -37,7 +36,8 @@ class TrainingData:
 
     def validation(self, design: Design) -> Iterator[LabelledLine]:
         if self.held_out:
-            yield from prepared(design, self.held_out)
+            for entry in self.held_out:
+                yield entry.name, design.prepare(design.decode(entry.read())), entry.text
             return
         assert self.generator
         for index in range(self.generated_held_out):

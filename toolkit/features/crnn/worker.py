@@ -59,14 +59,14 @@ class CrnnWorker:
 
     def set_language(self, language: Packed | None) -> None:
         self._language = language
+        self._costs = None if language is None else Language(language)
         self.decode_by(is_greedy=False, words=[])
 
     def decode_by(self, is_greedy: bool, words: list[str]) -> None:
         self._decoder = best_path
-        if not is_greedy and (words or self._language is not None):
-            language = None if self._language is None else Language(self._language)
+        if not is_greedy and (words or self._costs):
             drawn = {part for word in words for part in words_in(self._design.reordered(word)[0])}
-            self._decoder = Search(self._design.alphabet, language, drawn)
+            self._decoder = Search(self._design.alphabet, self._costs, drawn)
 
     def read(self, lines: list[Line]) -> list[Read]:
         return read_lines(self._design, self._network, lines, self._decoder)

@@ -65,8 +65,9 @@ def _whole(design: Design, page: Image.Image) -> tuple[Box, Line]:
 
 def _lines_of(design: Design, page: Image.Image) -> tuple[list[tuple[Box, Line]], str | None]:
     """A single line is prepared from the whole image, as it is in training."""
-    ink = ink_of(page)
-    if design.direction == "vertical" or runs_upwards(ink) or not (layout := Layout(ink)):
+    if design.direction == "vertical":
+        return [_whole(design, page)], None
+    if runs_upwards(ink := ink_of(page)) or not (layout := Layout(ink)):
         return [_whole(design, page)], None
     if design.framing == "whole":
         note = "it seems to have several lines, and this model reads it as one"

@@ -24,8 +24,8 @@ def load_model(path: Path | str) -> tuple[Design, nn.Module, Decoder]:
     design, _ = read_header(path)
     network, tensors = build_network(design), load_file(path)
     packed = tensors.pop(LANGUAGE_KEY, None)
-    weights = {k.removeprefix(MODEL_PREFIX): v for k, v in tensors.items() if MODEL_PREFIX in k}
-    network.load_state_dict(weights)
+    weights = {key: value for key, value in tensors.items() if key.startswith(MODEL_PREFIX)}
+    network.load_state_dict({key.removeprefix(MODEL_PREFIX): v for key, v in weights.items()})
     if packed is None:
         return design, network, decoding.best_path
     return design, network, decoding.Search(design.alphabet, Language(packed.numpy()), ())
