@@ -169,6 +169,14 @@ def test_slow_spells_do_not_hide_the_part_and_a_trifle_is_not_listed_alone():
     assert largest_shares([(ours, ours | {"hook": 0.2})] * 8, 1.032) == ()
 
 
+@pytest.mark.parametrize("ratio", [31, 1 / 31])
+def test_a_profilers_own_time_does_not_dilute_the_cause_of_a_large_ratio(ratio):
+    quick = {"work": 1, "profiler": 3}
+    pair = (quick, quick | {"sleep": 30})[:: 1 if ratio > 1 else -1]
+    (part,) = largest_shares([pair] * 5, ratio)
+    assert (part.name, part.share) == ("sleep", pytest.approx(1, abs=0.1))
+
+
 def test_a_budget_that_is_too_small_still_gives_an_interval():
     speed = Machine([1, 4]).time(0.1)
     assert (len(speed.judged_samples), speed.rounds) == (MIN_PAIRS, 1)

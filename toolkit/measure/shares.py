@@ -25,11 +25,14 @@ class Share:
 
 def largest_shares(pairs: Sequence[tuple[Parts, Parts]], ratio: float) -> tuple[Share, ...]:
     """Return the parts that differ as the whole's `ratio` does, in three of four pairs at least."""
-    whole_s = (ratio - 1) * float(np.median([sum(ours.values()) for ours, _ in pairs]))
     # A slow spell stretches all parts of one side's step, so give all pairs one ratio. The
     # one nearer to 1 cannot make a part that has not changed look like a cause.
-    wholes = np.array([sum(theirs.values()) / sum(ours.values()) for ours, theirs in pairs])
+    our_steps, their_steps = np.array([[sum(side.values()) for side in pair] for pair in pairs]).T
+    wholes = their_steps / our_steps
     stretches = wholes / (min if ratio > 1 else max)(ratio, float(np.median(wholes)))
+    # Splitting a step adds to its time, which weighs least on the slower side.
+    slower_s = float(np.median(np.maximum(our_steps, their_steps / stretches)))
+    whole_s = (ratio - 1) * slower_s / max(ratio, 1)
     found = []
     for name in dict.fromkeys(name for pair in pairs for parts in pair for name in parts):
         ours, theirs = np.array([[parts.get(name, 0) for parts in pair] for pair in pairs]).T
