@@ -32,20 +32,40 @@ from toolkit.core.errors import SamerunError, os_error_text
 from toolkit.core.interrupts import Interrupted, interruptible, stop_with_parent
 from toolkit.runs.context import launcher_pid
 
-_RECIPES = (
-    compare,
-    bisect,
-    run,
-    flops,
-    profile_ops,
-    speed,
-    train_crnn,
-    eval_crnn,
-    export_crnn,
-    pointcloud,
-    reproduce,
-)
-_TOOLS = runs, ocr, diff, upload, image, doctor, conformance, ui
+# The sections of `samerun --help`. Each summary fits one line of a narrow terminal.
+_SECTIONS: dict[str, dict[click.Command, str]] = {
+    "Compare two implementations": {
+        compare: "Check a port, an export or a commit, and time both sides.",
+        bisect: "Find the commit that changed a model's results or speed.",
+    },
+    "Make a run repeat": {
+        run: "Record your training script, and find why two runs differ.",
+        reproduce: "Rerun a stored run from its recorded source.",
+        diff: "Tell how two stored runs differ, and what changed.",
+    },
+    "Measure": {
+        flops: "Count a model's FLOPs, MACs and parameters.",
+        profile_ops: "Check and time single operators on two backends.",
+        speed: "Time training steps and image loading, as one table.",
+        pointcloud: "Measure a point-cloud model's latency and FLOPs.",
+    },
+    "Recognise text": {
+        ocr: "Print the text in images of lines or pages.",
+        train_crnn: "Train a text recogniser, and register it in MLflow.",
+        eval_crnn: "Score a text recogniser on labelled lines.",
+        export_crnn: "Export a text recogniser to ONNX, and check the file.",
+    },
+    "Look at runs": {
+        runs: "List the stored runs, with what each found.",
+        ui: "Open the stored runs in MLflow's UI, on 127.0.0.1.",
+        upload: "Store the results that an unreachable store left on disk.",
+    },
+    "Set up": {
+        doctor: "Say what is installed, what is missing, and how to mend it.",
+        image: "Build the CUDA image, or run a recipe in it.",
+        conformance: "Test a plug-in's runtime on models with known answers.",
+    },
+}
 
 
 class _Progress(logging.Handler):
@@ -54,6 +74,13 @@ class _Progress(logging.Handler):
 
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, section in _SECTIONS.items():
+            rows = [(f"{command.name:{width}}", text) for command, text in section.items()]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
     def invoke(self, ctx: click.Context) -> Any:
         """Give each way of ending its message and its exit code."""
         pid = launcher_pid()
@@ -80,12 +107,14 @@ class _Commands(click.Group):
 @click.group(
     "samerun",
     cls=_Commands,
-    commands=[*_RECIPES, *_TOOLS],
+    commands=[command for section in _SECTIONS.values() for command in section],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="samerun")
 def main() -> None:
-    """Do two implementations agree, and which is faster? The evidence is kept in MLflow.
+    """Do two implementations of a model agree, which is faster, and does a run repeat?
+
+    The evidence is kept in MLflow. `samerun COMMAND --help` explains each command.
 
     Exit codes: 0 it ran, 1 --check failed or a rerun diverged, 2 bad usage or input,
     3 it could not run.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from recipes.options.sections import write_options
 from recipes.options.types import DEVICE, POSITIVE, THREADS, OrAuto, whole
 from toolkit.core import defaults
 from toolkit.runs.context import RunContext, RunOptions, launcher_pid
@@ -78,6 +79,9 @@ class Recipe(ContextCommand):
     def invoke(self, ctx: click.Context) -> Any:
         ctx.obj.options = RunOptions(*(ctx.params.pop(field.name) for field in fields(RunOptions)))
         return super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_options(ctx, formatter)
 
     def _from_mlflow(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Drop the defaults, which would beat --config, and the values that flags arrive with."""
