@@ -1,7 +1,9 @@
 """Plain-text pieces that every recipe's summary uses."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ..backends.config import SidesConfig
 from ..parity.batches import Batches
@@ -40,6 +42,12 @@ def _columns(text: str) -> int:
 def printable(lines: Sequence[str]) -> list[str]:
     """Take out a terminal's control codes, which a user's or a stored text may hold."""
     return ["".join(c if c.isprintable() or c in "\t\n" else "?" for c in line) for line in lines]
+
+
+def with_relative_sources(lines: Sequence[str], folder: Path) -> list[str]:
+    """Write each `file.py:line` that lies in the folder relative to it."""
+    prefix = re.compile(rf"(?<=[ (]){re.escape(str(folder))}/(?=[^:]+\.py:\d)")
+    return [prefix.sub("", line) for line in lines]
 
 
 def figure(value: float | None) -> str:
