@@ -56,13 +56,13 @@ class Installed:
         runs = Stored(self.folder).parents()
         return [run for run in runs if run.data.tags["samerun.recipe"] == recipe][-1]
 
-    def follow(self, page, quickly=()):
+    def follow(self, page, quickly=(), after=""):
         """Run the page's commands in order, and return each with how it ended.
 
         The subcommands in `quickly` run in this process, and so not from the wheel.
         """
         ended = {}
-        for command in (c for c in commands(page) if not NOT_RUN.match(c)):
+        for command in (c for c in commands(page, after) if not NOT_RUN.match(c)):
             words = made_small(command)
             for at, word in enumerate(words):
                 if word.endswith("RUN_ID"):

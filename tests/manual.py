@@ -14,6 +14,9 @@ from toolkit.features.crnn.generator import Generator
 from toolkit.features.pointcloud.room import generate_room
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+TUTORIALS = sorted(str(page.relative_to(ROOT)) for page in (ROOT / "docs/tutorials").glob("*.md"))
+# A tutorial works on its example up to this heading, and from there on the reader's own files.
+OWN_HEADING = "\n## Your own "
 # What starts so, or holds such words, has a test of its own or cannot run on one machine.
 NOT_RUN = re.compile(
     r"make (test|image-test)|sudo|curl|unshare|torchrun|mlflow models serve|samerun (ui|image)"
@@ -50,8 +53,11 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+def commands(page, after=""):
+    """Return the commands of the whole page, or those that follow a text in it."""
+    text = (ROOT / page).read_text()
+    scripts = re.findall(r"(?ms)^```sh\n(.*?)^```", text[text.index(after) :])
+    lines = "".join(scripts).replace("\\\n", " ").splitlines()
     return [shlex.join(words) for line in lines if (words := shlex.split(line, comments=True))]
 
 

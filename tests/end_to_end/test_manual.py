@@ -1,4 +1,4 @@
-"""The manual says what is so. test_product.py runs the README."""
+"""The manual says what is so. test_product.py runs the README, test_tutorials.py the tutorials."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ import shlex
 import click
 import pytest
 from installed import Installed, faults_of
-from manual import PAGES, blocks, commands
+from manual import PAGES, TUTORIALS, blocks, commands
 from support import ROOT, Stored, finish, start, strict_json
 
 from recipes.cli import main
@@ -18,7 +18,7 @@ def options_of(command):
     return own.union(*map(options_of, inner))
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + TUTORIALS)
 def test_each_command_has_the_options_that_it_is_given(page):
     for words in (shlex.split(command) for command in commands(page)):
         if words[0] == "samerun":
@@ -27,7 +27,7 @@ def test_each_command_has_the_options_that_it_is_given(page):
             assert {word for word in own if word.startswith("--")} <= known, words
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + TUTORIALS)
 def test_each_link_leads_to_a_page_and_a_heading(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
         path = (ROOT / page).parent / target if target else ROOT / page
@@ -37,7 +37,8 @@ def test_each_link_leads_to_a_page_and_a_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"({page})" in (ROOT / "README.md").read_text() for page in PAGES[1:])
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] + TUTORIALS if f"({page})" not in readme] == []
 
 
 @pytest.mark.thorough
