@@ -5,11 +5,13 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from support import ROOT, SHAPE, spec, survivors, tiny
 
 from toolkit.backends import devices
 from toolkit.backends.pool import Pool
 from toolkit.core.errors import InputError, SamerunError, WorkerError
+from toolkit.features.speed.worker import LoaderBench
 from toolkit.measure.counts import count_operations
 from toolkit.parity.batches import Batches
 from toolkit.parity.zoo import ModelSource, resolve_model
@@ -73,6 +75,29 @@ def test_a_process_that_a_model_started_ends_with_its_worker(tmp_path):
         worker.runner.load(ModelSource("build", tmp_path / "net.py").spec, 0, "float32")
         children = psutil.Process(worker.pid).children()
     assert children and not survivors(children)
+
+
+@pytest.mark.parametrize(
+    ("backend", "method"),
+    [
+        ("oneflow", "spawn"),  # which starts sooner
+        pytest.param("torch", "spawn", marks=pytest.mark.thorough),
+        pytest.param("torch", "forkserver", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_loader_works_where_python_does_not_fork(tmp_path, backend, method):
+    (tmp_path / "net.py").write_text(
+        f"import multiprocessing, {backend}\n"
+        f"multiprocessing.set_start_method({method!r}, force=True)\n"
+        f"build = {backend}.nn.ReLU\n"
+    )
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    with Pool(tmp_path).running([spec(backend)]) as (worker,):
+        worker.runner.load(ModelSource("build", tmp_path / "net.py").spec, 0, "float32")
+        (bench := worker.attach(LoaderBench)).stage([tmp_path / "a.png"] * 2, 2, workers=1)
+        assert bench.time_block(1).total_s > 0
+        children = psutil.Process(worker.pid).children(recursive=True)
+        assert any(f"multiprocessing.{method}" in " ".join(one.cmdline()) for one in children)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc/self/status")

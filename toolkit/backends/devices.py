@@ -1,5 +1,6 @@
 """Chooses the device of the sides that name none of their own."""
 
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -12,6 +13,8 @@ from .pool import Pool
 from .proxy import WorkerSpec
 
 T = TypeVar("T")
+
+_LEAST_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,25 @@ def cuda_obstacle(pool: Pool, specs: Sequence[WorkerSpec]) -> str | None:
         for worker in workers:
             name = f"{worker.spec.backend.name} {worker.info.version}"
             if not worker.info.sees_cuda:
-                return f"{name} sees no usable GPU"
+                return f"{name} sees no usable GPU{_driver_remedy(worker.info.version)}"
             try:
-                worker.runner.use_device("cuda")
+                worker.use_device("cuda")
             except WorkerError as error:
                 return f"{name} sees a GPU but cannot compute on it ({error})"
     return None
+
+
+def _driver_remedy(version: str) -> str:
+    """A build such as 2.14.1+cu130 needs a driver for its major version of CUDA."""
+    built = re.search(r"\+cu(\d\d)", version)
+    supported = ask_driver(lambda driver, _: driver.nvmlSystemGetCudaDriverVersion() // 1000)
+    if not (built and supported and supported < int(built[1])):
+        return ""
+    least = f" to {_LEAST_DRIVER[built[1]]} or newer" if built[1] in _LEAST_DRIVER else ""
+    return (
+        f", because it is built for CUDA {built[1]} and the NVIDIA driver stops at CUDA "
+        f"{supported}. Update the driver{least}, or install a build for CUDA {supported}"
+    )
 
 
 def choose_device(pool: Pool, requested: str, specs: Sequence[WorkerSpec]) -> DeviceChoice:

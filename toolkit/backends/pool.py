@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import SamerunError, WorkerError
 from ..worker.server import WorkerInfo
@@ -31,6 +32,7 @@ class Pool:
         self._template: Template | None = None
         self._imports: tuple[list[str], dict[str, str]] = [], {}
         self.described: dict[str, WorkerInfo] = {}
+        self._changed_numerics: dict[str, dict[str, Any]] = {}  # by role
 
     def start_early(self, specs: Sequence[WorkerSpec]) -> None:
         """Let these import their frameworks while the host opens its store."""
@@ -96,10 +98,23 @@ class Pool:
                     )
                     raise WorkerError(f"{error}\n{remedy}") from error
             for worker, _ in started:
-                gpu = worker.runner.use_device(worker.spec.device or device)
-                worker.info = replace(worker.info, gpu=gpu)
-                self.described[worker.spec.role] = worker.info
+                worker.use_device(worker.spec.device or device)
+                self._describe(worker, worker.info.numerics)
+                stack.callback(self._describe_again, worker)
             yield [worker for worker, _ in started]
+
+    def _describe(self, worker: Worker, numerics: dict[str, Any]) -> None:
+        """A setting that has changed in one worker of a role stays noted, whichever come later."""
+        first, role = worker.info.numerics, worker.spec.role
+        changed = self._changed_numerics.setdefault(role, {})
+        changed |= {name: value for name, value in numerics.items() if first.get(name) != value}
+        self.described[role] = replace(worker.info, numerics=first | changed)
+
+    def _describe_again(self, worker: Worker) -> None:
+        """A model's code may have changed the settings with which the worker started."""
+        if worker.alive and not worker.is_busy:
+            with suppress(WorkerError):
+                self._describe(worker, worker.runner.describe().numerics)
 
     def _start(self, spec: WorkerSpec, is_early: bool = False) -> Starting:
         if self._is_local(spec):

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -35,6 +35,7 @@ class WorkerSpec:
     log_name: str | None = None  # instead of the role
     less_memory: str = "Try a smaller --batch-size or --input-shape."
     device: str | None = None  # instead of the one that all workers of a run share
+    gpu: int | None = None  # a rank's own, by its index
 
 
 class Worker(ABC):
@@ -49,6 +50,7 @@ class Worker(ABC):
         self.spec = spec
         self.session = cast(Session, _Proxy(self, 0))
         self.runner = cast(Runner, _Proxy(self, 1))
+        self.is_busy = False  # it owes an answer
         self._method = ""  # of the request in hand
 
     def __str__(self) -> str:
@@ -82,6 +84,11 @@ class Worker(ABC):
         """The runner of a framework with PyTorch's API."""
         return cast(EagerRunner, self._needing(EagerRunner))
 
+    def use_device(self, device: str) -> None:
+        if device == "cuda" and self.spec.gpu is not None:
+            self.eager.choose_gpu(self.spec.gpu)
+        self.info = replace(self.info, gpu=self.runner.use_device(device))
+
     def attach(self, make: Callable[[Adapter], T], needs: type = EagerRunner) -> T:
         """Have the worker make an object from such a runner, and return a proxy of that."""
         self._needing(needs)
@@ -89,7 +96,7 @@ class Worker(ABC):
 
     def submit(self, request: Request) -> Callable[[], Any]:
         """Return a function that waits for the answer."""
-        self._method = request.method
+        self._method, self.is_busy = request.method, True
         self._send(request)
         return self._answer
 
@@ -110,7 +117,8 @@ class Worker(ABC):
         return self.runner
 
     def _answer(self) -> Any:
-        if not isinstance(reply := self._receive(), Failure):
+        reply, self.is_busy = self._receive(), False
+        if not isinstance(reply, Failure):
             return reply
         if reply.kind == "input":
             side = f"{self.spec.role.capitalize()} ({self.spec.backend.name}): "
@@ -118,6 +126,8 @@ class Worker(ABC):
         if reply.kind == "memory":
             detail = f"{reply.message}. {self.spec.less_memory}"
             raise self._failure("ran out of memory", detail, WorkerExhausted)
+        if reply.kind == "context":
+            self.close()  # so that whoever goes on starts another
         raise self._failure("failed", reply.message)
 
     def _failure(

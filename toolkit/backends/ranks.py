@@ -38,6 +38,7 @@ def running_ranks(
             replace(
                 spec,
                 threads=max(1, spec.threads // world_size),
+                gpu=rank,
                 log_name=f"{spec.role}_rank_{rank}",
                 variables={
                     **shared,
@@ -52,7 +53,7 @@ def running_ranks(
             # A TCP store would listen everywhere.
             meeting = meeting or (folder / "meeting").as_uri()
             collect(
-                begin(worker.eager.join, rank, world_size, rank, meeting, backend)
+                begin(worker.eager.join, rank, world_size, meeting, backend, spec.timeout_s)
                 for rank, worker in enumerate(workers)
             )
             yield workers

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -17,8 +18,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
-from ..core.errors import InputError, SamerunError
+from ..core.errors import InputError, SamerunError, one_line
 from ..core.files import scratch
+from ..provenance.secrets import masked
 from .runs import Run
 from .store import Store
 
@@ -88,6 +90,48 @@ class Servable:
                 f"The model was not registered: a fresh process should read {text!a}, and gave "
                 f"{last[:300]}. The run's checkpoints are kept."
             )
+
+
+def name_obstacle(name: str) -> str | None:
+    """Say why the registry could not hold a model of this name with an alias, without asking it."""
+    registry, tracking = (
+        os.environ.get(f"MLFLOW_{part}_URI", "").partition(":")[0]
+        for part in ("REGISTRY", "TRACKING")
+    )
+    if registry == "databricks":
+        return (
+            "Databricks' workspace registry has no aliases. Set MLFLOW_REGISTRY_URI=databricks-uc"
+        )
+    is_unity = (registry or tracking) in ("databricks", "databricks-uc", "uc")
+    if is_unity and not re.fullmatch(r"[^. ]+\.[^. ]+\.[^. ]+", name):
+        return "Unity Catalog takes only names such as CATALOG.SCHEMA.MODEL"
+    return None
+
+
+def check_registry(run: Run, name: str | None) -> None:
+    """Find out before a training that its model could not be logged, or registered as `name`."""
+    if name and (obstacle := name_obstacle(name)):
+        raise InputError(f"--register {name}: {obstacle}. `--register none` does without.")
+    client = run.store.connect()
+    with run.store.reporting_failure():
+        try:
+            client.search_logged_models([run.experiment_id], max_results=1)
+        except MlflowException as error:
+            if error.error_code != "ENDPOINT_NOT_FOUND":
+                raise
+            raise SamerunError(
+                f"The server {run.store} cannot keep the trained model, because it has no logged "
+                "models. Upgrade it to MLflow 3, or set MLFLOW_TRACKING_URI to another store."
+            ) from None
+    try:
+        if name:
+            client.get_registered_model(name)
+    except Exception as error:
+        if getattr(error, "error_code", None) != "RESOURCE_DOES_NOT_EXIST":
+            raise SamerunError(
+                f"--register {name}: the registry cannot be used ({masked(one_line(error))}). "
+                "Check the name and MLFLOW_REGISTRY_URI. `--register none` does without."
+            ) from error
 
 
 def register(run: Run, name: str, uri: str, description: str) -> str:

@@ -112,6 +112,9 @@ class Breakdown:
             event.key: (event.self_device_time_total if on_gpu else event.self_cpu_time_total)
             / (1e6 * whole.calls)
             for event in seen.key_averages()
-            if "::" in event.key and "autograd::" not in event.key
+            # A GPU's kernels have `::` in their names too, and count under their operators.
+            if event.device_type.name == "CPU"
+            and "::" in event.key
+            and "autograd::" not in event.key
         }
         return {**found, BETWEEN_OPERATORS: whole.total_s - sum(found.values())}

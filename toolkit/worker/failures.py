@@ -1,5 +1,6 @@
 """Tells a user's mistake from a worker's failure."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from ..core.errors import InputError, one_line
 
 # How the allocators of PyTorch, OneFlow, CUDA and C++ say it.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+# How PyTorch, ONNX Runtime and JAX pass on an error of CUDA's, or of a library that met one.
+_CUDA_ERROR = re.compile(r"CUDA (error|failure)|CUDA_ERROR_|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_")
 
 
 def log_traceback() -> None:
@@ -21,9 +24,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(t in str(error).lower() for t in _OUT_OF_MEMORY)
 
 
+def spoils_context(error: BaseException) -> bool:
+    """After a kernel has failed, as on an index out of range, all CUDA calls of its process do."""
+    return bool(_CUDA_ERROR.search(str(error)))
+
+
+def is_for_the_host(error: BaseException) -> bool:
+    """Say whether the worker must not go on as if a model had merely refused its input."""
+    return is_out_of_memory(error) or spoils_context(error)
+
+
 def model_failure(error: Exception) -> str:
-    """Return what a model has raised, as a finding. To run out of memory is none."""
-    if is_out_of_memory(error):
+    """Return what a model has raised, as a finding."""
+    if is_for_the_host(error):
         raise error
     return one_line(error)
 

@@ -230,6 +230,10 @@ class Runner(Protocol):
     @abstractmethod
     def time_block(self, calls: int) -> Block: ...
 
+    def prefer_repeatable_kernels(self) -> None:
+        """On a GPU, take kernels that give the same bits each time. Not for what is timed."""
+        return
+
     def run(self, scene: Scene, trained: list[str] | None = None) -> Ran:
         """Report a failure, and raise none. With `trained`, take a gradient on those outputs."""
         try:

@@ -20,7 +20,7 @@ import numpy as np
 from ..core.errors import InputError, one_line
 from ..core.packages import installed_packages
 from . import wire
-from .failures import is_out_of_memory, log_traceback
+from .failures import is_out_of_memory, log_traceback, spoils_context
 from .models import import_file
 from .overlay import Taken, current_overlay
 from .protocols import Runtime
@@ -51,7 +51,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["input", "memory", "error"]
+    kind: Literal["input", "memory", "context", "error"]
     message: str
 
 
@@ -122,7 +122,9 @@ class Session:
             if getattr(error, "exit_code", None) == InputError.exit_code:
                 return Failure("input", str(error))
             log_traceback()
-            return Failure("memory" if is_out_of_memory(error) else "error", one_line(error))
+            if is_out_of_memory(error):
+                return Failure("memory", one_line(error))
+            return Failure("context" if spoils_context(error) else "error", one_line(error))
 
 
 def serve(socket_fd: int) -> None:

@@ -10,7 +10,7 @@ from statistics import median
 
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
-from ...backends.proxy import Worker
+from ...backends.proxy import Worker, WorkerSpec, together
 from ...core.arrays import State, Tensors
 from ...core.errors import InputError, PairingError, SamerunError, WorkerError, WorkerExhausted
 from ...core.files import scratch
@@ -100,14 +100,19 @@ class Comparison(Job[CompareResult]):
         weights = read_weights(pool, config, config.weights) if config.weights else {}
         log.info("Starting %s and %s", config.reference, config.candidate)
         with ExitStack() as stack:
-            workers = stack.enter_context(pool.running(config.sides, self._device))
+
+            def start(specs: Sequence[WorkerSpec]) -> list[Worker]:
+                started = stack.enter_context(pool.running(specs, self._device))
+                if not config.is_live:  # whose process is the caller's, and is timed too
+                    together(worker.runner.prefer_repeatable_kernels for worker in started)()
+                return started
+
+            workers = start(config.sides)
 
             def revive() -> list[Worker]:
                 for index, worker in enumerate(workers):
                     if not worker.alive:
-                        (workers[index],) = stack.enter_context(
-                            pool.running([worker.spec], self._device)
-                        )
+                        (workers[index],) = start([worker.spec])
                 return workers
 
             prepared = Preparation(config, revive, self._spill)

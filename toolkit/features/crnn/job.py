@@ -16,6 +16,7 @@ from ...core.interrupts import shielded
 from ...core.job import Job
 from ...measure.flops import summarise_cost
 from ...runs.context import RunContext
+from ...tracking.models import check_registry
 from .alphabet import named
 from .config import BEST, LAST, EvalConfig, TrainConfig, epoch_file
 from .feed import Feed
@@ -50,7 +51,10 @@ class Training(Job[TrainResult]):
         self._validation: list[LabelledLine] = []
 
     def run(self) -> TrainResult:
-        config, pool, spec = self._config, self._context.pool, self._config.lone_worker("crnn")
+        config, pool = self._config, self._context.pool
+        if self.tracker:
+            check_registry(self._context.run, self._name)
+        spec = config.launch.placed(config.lone_worker("crnn"))
         device = choose_device(pool, config.device, [spec])
         self.note(device=device)
         if config.sync_bn and (device.name != "cuda" or config.launch.world_size < 2):

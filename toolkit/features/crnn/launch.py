@@ -58,6 +58,10 @@ class Launch:
             )
         return cls(size, backend, url, local_size=size)
 
+    def placed(self, spec: WorkerSpec) -> WorkerSpec:
+        """Give it this process's own GPU, if another program has started the ranks."""
+        return spec if self.rank is None else replace(spec, gpu=self.local_rank)
+
     @contextmanager
     def workers(self, pool: Pool, spec: WorkerSpec, device: str) -> Iterator[list[Worker]]:
         """Yield this process's workers, joined with all others. They share the spec's threads."""
@@ -72,6 +76,6 @@ class Launch:
         share = replace(spec, threads=max(1, spec.threads // self.local_size))
         with pool.running([share], device) as workers:
             if self.rank is not None:
-                group = self.rank, self.world_size, self.local_rank, self.url or "env://"
-                workers[0].eager.join(*group, self.backend)
+                group = self.rank, self.world_size, self.url or "env://"
+                workers[0].eager.join(*group, self.backend, spec.timeout_s)
             yield workers

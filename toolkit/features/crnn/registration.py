@@ -42,7 +42,9 @@ def register(
 
 def has_champion(store: Store) -> bool:
     name = CHAMPION_URI.removeprefix("models:/").partition("@")[0]
-    return not store.is_new and bool(models.version_with_alias(store, name, CHAMPION))
+    if store.is_new or models.name_obstacle(name):
+        return False
+    return bool(models.version_with_alias(store, name, CHAMPION))
 
 
 def fetch_weights(context: RunContext, name: str) -> Path:

@@ -31,6 +31,16 @@ _LARGEST_GRADIENT = 5.0
 _HISTOGRAM_BINS = 32
 
 
+def mixed_precision(device: torch.device) -> tuple[torch.dtype, bool]:
+    """Return autocast's dtype, and whether the loss must be scaled to keep float16's gradients.
+
+    On a GPU it must: autocast runs cuDNN's RNNs in float16, whatever dtype it is given.
+    """
+    if device.type != "cuda":
+        return torch.bfloat16, False
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16, True
+
+
 class CrnnWorker:
     """What the host may ask for. `open` reads a checkpoint, and `build` makes the network."""
 
@@ -38,9 +48,11 @@ class CrnnWorker:
     _network: nn.Module
     _decoder: Decoder
     _language: Packed | None
+    _half: torch.dtype | None
     _batches: Iterator[dict[str, Tensor]]
 
     def __init__(self, adapter: Adapter) -> None:
+        adapter.prefer_repeatable_kernels()
         self._device = torch.device(adapter.device)
         self._opened: Checkpoint | None = None
 
@@ -108,10 +120,8 @@ class CrnnWorker:
         self._runner = wrap(self._network) if is_joined else self._network
         self._settings = optimisation
         self._optimizer = make_optimizer(self._network, optimisation, amp)
-        # bfloat16 has float32's range, so only float16 needs its loss scaled.
-        on_old_gpu = self._device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
-        self._half = (torch.float16 if on_old_gpu else torch.bfloat16) if amp else None
-        self._scaler = torch.GradScaler(self._device.type, enabled=self._half == torch.float16)
+        self._half, is_scaled = mixed_precision(self._device) if amp else (None, False)
+        self._scaler = torch.GradScaler(self._device.type, enabled=is_scaled)
         if first_epoch and self._opened:
             groups = self._optimizer.state_dict()["param_groups"]
             self._optimizer.load_state_dict(
@@ -181,10 +191,10 @@ class CrnnWorker:
         with torch.autocast(self._device.type, self._half, enabled=self._half is not None):
             logits = self._runner(batch["lines"].to(self._device))
         scores = logits.float().log_softmax(2).transpose(0, 1)  # (frames, B, classes)
-        frames = torch.full_like(batch["lengths"], len(scores))
-        loss = nn.functional.ctc_loss(
-            scores, batch["targets"].to(self._device), frames, batch["lengths"]
-        )
+        # With int32 targets on the CPU, a GPU takes cuDNN's CTC, whose backward pass repeats.
+        lengths: Any = batch["lengths"].tolist()
+        frames: Any = [len(scores)] * len(lengths)
+        loss = nn.functional.ctc_loss(scores, batch["targets"].int(), frames, lengths)
         self._optimizer.zero_grad()
         self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
         self._scaler.unscale_(self._optimizer)

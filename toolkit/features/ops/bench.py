@@ -11,7 +11,8 @@ from ...backends.pool import Pool
 from ...backends.proxy import Worker, WorkerSpec
 from ...core.errors import WorkerError
 from ...worker.stopwatch import Block
-from .worker import OpBench
+from .calls import Call
+from .worker import OpBench, Seen
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,6 +59,11 @@ class Benches:
             self.discard(side)
             raise Crash(self.specs[side].role, error) from error
 
+    def observe(self, side: int, call: Call, seed: int) -> Seen:
+        if (seen := self.ask(side, OpBench.observe, call, seed)).is_fatal:
+            self.discard(side)
+        return seen
+
     def timed_sides(self) -> list[Callable[[int], Block]]:
         def block(side: int, calls: int) -> Block:
             worker = self._open[side][2]
@@ -67,7 +73,8 @@ class Benches:
         return [partial(block, side) for side in (0, 1)]
 
     def discard(self, side: int) -> None:
-        self._open.pop(side)[1].close()
+        if side in self._open:
+            self._open.pop(side)[1].close()
 
     def _bench(self, side: int) -> OpBench:
         if side not in self._open:

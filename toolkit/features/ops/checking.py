@@ -78,14 +78,14 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
             found = default_findings(ours, theirs)
         else:
             for side, role in enumerate(ROLES):
-                seen.append(sides.ask(side, OpBench.observe, call.for_worker(), seed))
+                seen.append(sides.observe(side, call.for_worker(), seed))
                 if seen[-1].absent:
                     return replace(
                         result, parity="unsupported", note=f"the {role} {seen[-1].absent}"
                     )
                 if seen[0].refused:  # a bad call is an edge, whoever wrote it
                     result = replace(result, reference_refused=True, group="edge")
-            widened = cache(lambda: sides.ask(0, OpBench.observe, call.for_worker(True), seed))
+            widened = cache(lambda: sides.observe(0, call.for_worker(True), seed))
             found = findings_of(case, seen[0], seen[1], widened)
             result = _with_course(result, case, *seen)
             if case.may_corrupt and bool(seen[0].refused) != bool(seen[1].refused):

@@ -84,7 +84,7 @@ class OpCall:
         """Return an output's gradient. Ones would hide faults: softmax then has none."""
         weights = (1 + np.arange(output.numel()) % 3).reshape(tuple(output.shape))
         return self._adapter.lib.tensor(
-            np.asarray(weights), dtype=output.dtype, device=self._adapter.device
+            np.asarray(weights), dtype=output.dtype, device=output.device
         )
 
     def _decoded(self, value: Any) -> Any:

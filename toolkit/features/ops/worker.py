@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.arrays import Array, Tensors
 from ...core.errors import one_line
-from ...worker.failures import is_out_of_memory
+from ...worker.failures import is_out_of_memory, spoils_context
 from ...worker.flops.count import count_macs
 from ...worker.runners.eager.adapter import Adapter
 from ...worker.stopwatch import Block, time_calls
@@ -43,6 +43,7 @@ class Seen:
     state: Tensors = field(default_factory=dict)
     gradients: Tensors | None = None  # those that exist, or None if none was tracked
     backward_refused: str | None = None
+    is_fatal: bool = False  # a refusal has left the worker's CUDA context unusable
 
 
 class OpBench:
@@ -68,13 +69,14 @@ class OpBench:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            return Seen(refused=one_line(error))
+            return Seen(refused=one_line(error), is_fatal=spoils_context(error))
         if not ready.tracks:
             return seen
         try:
             return replace(seen, gradients=self._gradients(ready, outputs))
         except Exception as error:
-            return replace(seen, gradients={}, backward_refused=one_line(error))
+            refused, is_fatal = one_line(error), spoils_context(error)
+            return replace(seen, gradients={}, backward_refused=refused, is_fatal=is_fatal)
 
     def defaults(self, path: str) -> dict[str, Any]:
         """Return the defaults that are plain values. None mostly stands for another default."""

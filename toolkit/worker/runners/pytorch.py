@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -115,11 +116,17 @@ class TorchRunner(EagerRunner):
         )
 
     def numerics(self) -> dict[str, Any]:
-        backends = self.lib.backends
+        backends, cudnn = self.lib.backends, self.lib.backends.cudnn
+        if hasattr(cudnn, "conv"):  # from 2.9 on, where `allow_tf32` raises once these are set
+            parts = backends.cuda.matmul, cudnn.conv, cudnn.rnn
+            tf32 = any(part.fp32_precision == "tf32" for part in parts)
+        else:
+            tf32 = backends.cuda.matmul.allow_tf32 or cudnn.allow_tf32
         return {
             "threads": self.lib.get_num_threads(),
-            "tf32": backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32,
-            "cudnn_benchmark": backends.cudnn.benchmark,
+            "tf32": tf32,
+            "cudnn_benchmark": cudnn.benchmark,
+            "cudnn_deterministic": cudnn.deterministic,
             "deterministic_algorithms": self.lib.are_deterministic_algorithms_enabled(),
             "cpu_capability": backends.cpu.get_cpu_capability(),
         }
@@ -128,10 +135,18 @@ class TorchRunner(EagerRunner):
         if self.device == "cuda":
             self.lib.cuda.synchronize()
 
-    def join(self, rank: int, world_size: int, gpu: int, meeting: str, backend: str | None) -> None:
-        super().join(rank, world_size, gpu, meeting, backend)  # OneFlow itself joins at import
+    def prefer_repeatable_kernels(self) -> None:
+        if self.device == "cuda":
+            # An operator that has no such kernel still runs, and `torch.empty` stays as it is.
+            self.lib.use_deterministic_algorithms(True, warn_only=True)
+            self.lib.utils.deterministic.fill_uninitialized_memory = False
+
+    def join(
+        self, rank: int, world_size: int, meeting: str, backend: str | None, timeout_s: float
+    ) -> None:
         backend = backend or ("nccl" if self.device == "cuda" else "gloo")
-        self.lib.distributed.init_process_group(backend, meeting, rank=rank, world_size=world_size)
+        patience = timedelta(seconds=timeout_s)  # NCCL's own is 10 minutes
+        self.lib.distributed.init_process_group(backend, meeting, patience, world_size, rank)
 
     def kernel_s(self, call: Callable[[], object]) -> float | None:
         profiler, on_gpu = self.lib.profiler, self.device == "cuda"
@@ -144,7 +159,9 @@ class TorchRunner(EagerRunner):
             self._repeat(call)
         events = profile.events()
         if on_gpu:
-            times = [e.device_time_total for e in events if e.device_type.name == "CUDA"]
+            # An annotation such as `Optimizer.step#Adam.step` spans kernels that are listed too.
+            kernels = (e for e in events if e.device_type.name == "CUDA")
+            times = [e.device_time_total for e in kernels if not e.is_user_annotation]
         else:
             times = [e.self_cpu_time_total for e in events if e.name.startswith("aten::")]
         return median_call_s(times)

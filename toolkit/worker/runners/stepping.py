@@ -18,7 +18,7 @@ import numpy as np
 
 from ...core.arrays import Array, Tensors
 from ...core.errors import one_line
-from ..failures import is_out_of_memory
+from ..failures import is_for_the_host
 from ..protocols import Cut, Drawn, LayerCall, Place, Stop
 from ..trees import tensors_in, with_tensors
 from .sources import caller, definition, is_users
@@ -165,7 +165,7 @@ class Stepping(ABC):
             pass
         except BaseException as error:
             failed = Stop(failure=one_line(error), source=self._line_of(error))
-            self._reports.put(error if is_out_of_memory(error) else failed)
+            self._reports.put(error if is_for_the_host(error) else failed)
 
     def _line_of(self, error: BaseException) -> str | None:
         line, step = None, error.__traceback__

@@ -75,14 +75,24 @@ class Adapter(Runner):
         square = self.array(self.lib.matmul(sums, sums)).item()
         if square != 16**2:
             raise RuntimeError(f"a test convolution and product gave {square}, not 256")
-        return str(self.lib.cuda.get_device_name(0)) if device == "cuda" else None
+        return str(self.lib.cuda.get_device_name()) if device == "cuda" else None
 
-    def join(self, rank: int, world_size: int, gpu: int, meeting: str, backend: str | None) -> None:
-        """Become one rank of a group, with a GPU of its own. `meeting` is PyTorch's init_method."""
-        if self.device == "cuda":
-            if (gpus := self.lib.cuda.device_count()) <= gpu:
-                raise InputError(f"Rank {rank} needs a GPU of its own, and there are only {gpus}.")
-            self.lib.cuda.set_device(gpu)
+    def choose_gpu(self, index: int) -> None:
+        """Before `use_device`, which would else leave each rank with a context on the first GPU."""
+        if (count := self.lib.cuda.device_count()) <= index:
+            raise InputError(
+                f"Each rank needs a GPU of its own, and this machine shows {count}. Start no more "
+                "ranks on it than that, check CUDA_VISIBLE_DEVICES, or use --device cpu."
+            )
+        self.lib.cuda.set_device(index)
+
+    def join(
+        self, rank: int, world_size: int, meeting: str, backend: str | None, timeout_s: float
+    ) -> None:
+        """Become one rank of a group. `meeting` is PyTorch's init_method.
+
+        OneFlow has already joined at its import.
+        """
 
     def seed(self, seed: int) -> None:
         seed_generators(seed)
@@ -130,9 +140,10 @@ class Adapter(Runner):
         with blame_user(f"{sys.executable} cannot give {zoo}'s {name}", remedy):
             return getattr(importlib.import_module(f"{zoo}.models"), name)
 
-    def tensor(self, array: Array) -> Any:
-        dtype = getattr(self.lib, array.dtype.name)
-        return self.lib.tensor(array, dtype=dtype, device=self.device)
+    def tensor(self, array: Array, beside: Any = None) -> Any:
+        """With `beside`, on that tensor's device: a packed sequence's sizes stay on the CPU."""
+        device = self.device if beside is None else beside.device
+        return self.lib.tensor(array, dtype=getattr(self.lib, array.dtype.name), device=device)
 
     def inputs(self, inputs: Inputs, dtype: str) -> Any:
         """Return a tensor for each array. Floats get `dtype`, and integers keep their own."""

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from ....core.arrays import Array
-from ...failures import is_out_of_memory, model_failure
+from ...failures import is_for_the_host, model_failure
 from ...protocols import (
     Boundary,
     Cut,
@@ -83,7 +83,7 @@ class Inspecting(Loaded, Inspectable):
                     self._backward(list(outputs.values()))
                 self.synchronize()
         except Exception as error:
-            if is_out_of_memory(error):
+            if is_for_the_host(error):
                 raise
             return None
         recomputed = {layer for _, layer, _ in places[length:]}  # they cannot be cut

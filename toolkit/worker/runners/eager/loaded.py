@@ -134,7 +134,7 @@ class Loaded(Adapter):
         tensor.copy_(self._like(values, tensor))
 
     def _like(self, values: Array, like: Any) -> Any:
-        tensor = self.tensor(values.reshape(tuple(like.shape))).to(like.dtype)
+        tensor = self.tensor(values.reshape(tuple(like.shape)), like).to(like.dtype)
         is_sparse = "sparse" in str(getattr(like, "layout", ""))
         return tensor.to_sparse(layout=like.layout) if is_sparse else tensor
 

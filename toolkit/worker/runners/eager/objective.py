@@ -53,5 +53,5 @@ class Objective:
         if index not in self._targets or tuple(self._targets[index].shape) != shape:
             dtype = dtype_of(output)
             values = pattern(shape, index).astype(dtype if dtype == "float64" else "float32")
-            self._targets[index] = self._adapter.tensor(values)
+            self._targets[index] = self._adapter.tensor(values, output)
         return self._targets[index]

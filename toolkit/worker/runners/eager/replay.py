@@ -91,9 +91,9 @@ class Replay(Stepping):
     def _stand_in(self, tensor: Any, cut: Cut, own: Array) -> Any:
         values = own if cut.values is None else cut.values
         if getattr(tensor, "is_quantized", False):  # its own scale may be the fault
-            floats = self._adapter.tensor(values).float()
+            floats = self._adapter.tensor(values, tensor).float()
             return self._lib.quantize_per_tensor_dynamic(floats, tensor.dtype, reduce_range=True)
-        leaf = self._adapter.tensor(values).to(tensor.dtype)
+        leaf = self._adapter.tensor(values, tensor).to(tensor.dtype)
         if leaf.shape == tensor.shape and not tensor.is_contiguous():  # a view may rely on that
             leaf, dense = tensor.detach().clone(), leaf
             leaf.copy_(dense)
@@ -110,7 +110,7 @@ class Replay(Stepping):
         with self._muted():  # checkpointing calls layers again
             for cut in cuts or ():
                 if (tensor := tensors[cut.slot]).requires_grad:
-                    sent = self._adapter.tensor(pattern(tensor.shape, cut.key))
+                    sent = self._adapter.tensor(pattern(tensor.shape, cut.key), tensor)
                     tensor.backward(sent.to(tensor.dtype), retain_graph=True)
         self._recount(counts)
         gradients: Tensors = {}

@@ -40,7 +40,8 @@ class Loaded(Trainable):
         self.threads = threads
 
     def describe(self) -> Runtime:
-        numerics = {"threads": self.threads, "tf32": False, "flax": flax.__version__}
+        tf32 = jax.config.jax_default_matmul_precision not in ("highest", "float32")
+        numerics = {"threads": self.threads, "tf32": tf32, "flax": flax.__version__}
         return Runtime("jax", jax.__version__, jax.default_backend() == "gpu", numerics)
 
     def use_device(self, device: str) -> str | None:

@@ -51,6 +51,9 @@ class ExportRunner(GraphRunner):
         self.device = device
         return self._adapter.use_device(device)
 
+    def prefer_repeatable_kernels(self) -> None:
+        self._adapter.prefer_repeatable_kernels()
+
     def synchronize(self) -> None:
         self._adapter.synchronize()
 

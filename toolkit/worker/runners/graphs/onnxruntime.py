@@ -43,6 +43,7 @@ class OnnxRunner(GraphRunner):
         self._ort: Any = importlib.import_module("onnxruntime")
         self._ort.disable_telemetry_events()
         self._caveats: list[str] = []
+        self._repeats = False
 
     def describe(self) -> Runtime:
         sees_cuda = _CUDA in self._ort.get_available_providers()
@@ -55,6 +56,9 @@ class OnnxRunner(GraphRunner):
             self._ort.preload_dlls()  # CUDA's libraries, from the packages that PyTorch brings
         return _CUDA if device == "cuda" else None
 
+    def prefer_repeatable_kernels(self) -> None:
+        self._repeats = self.device == "cuda"
+
     def caveats(self) -> list[str]:
         return self._caveats
 
@@ -65,6 +69,7 @@ class OnnxRunner(GraphRunner):
         options = self._ort.SessionOptions()
         options.graph_optimization_level = getattr(self._ort.GraphOptimizationLevel, _LEVELS[level])
         options.intra_op_num_threads, options.log_severity_level = self.threads, 4
+        options.use_deterministic_compute = self._repeats
         return options
 
     def _session(self, model: Path | bytes, options: Any) -> Any:
