@@ -161,10 +161,10 @@ def served_champion(project, scratch):
     (python.parent / "uvicorn").write_text(f'#!/bin/sh\nexec "{python}" -m uvicorn "$@"\n')
     (python.parent / "uvicorn").chmod(0o755)
 
-    def post(*contents):
-        rows = [{"image": base64.b64encode(content).decode()} for content in contents]
-        url = f"http://127.0.0.1:{port}/invocations"
-        return requests.post(url, json={"dataframe_records": rows}, timeout=60)
+    def post(*contents, key="dataframe_records"):
+        texts = [base64.b64encode(content).decode() for content in contents]
+        rows = texts if key == "inputs" else [{"image": text} for text in texts]
+        return requests.post(f"http://127.0.0.1:{port}/invocations", json={key: rows}, timeout=60)
 
     command = "-m mlflow models serve -m models:/crnn@champion --env-manager local --host 127.0.0.1"
     variables = {

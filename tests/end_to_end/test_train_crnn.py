@@ -124,7 +124,8 @@ def test_it_is_served_over_http_where_samerun_is_not_installed(first, tmp_path):
         image.save(tmp_path / f"line.{ending}")
         texts.append(text), files.append((tmp_path / f"line.{ending}").read_bytes())
     with served_champion(first.folder, tmp_path) as post:
-        assert [row["text"] for row in post(*files).json()["predictions"]] == texts
+        for key in ("dataframe_records", "inputs", "instances"):
+            assert [row["text"] for row in post(*files, key=key).json()["predictions"]] == texts
         broken = post(files[0], b"no image")
     assert (broken.status_code, "Image 2 cannot be read" in broken.text) == (400, True)
 

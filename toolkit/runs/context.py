@@ -93,6 +93,7 @@ class RunContext:
         usage.scratch_prefix = str(usage.folder.with_name(scratch_prefix()))
         usage.ignored += [self.caller / name for name in _STORE_FOLDERS]
         usage.ignored += filter(None, [self.store.file, local_folder(self.store.uri)])
+        usage.ignored += [self.store.file.with_name("mlruns")] if self.store.file else []
         if self.handover and self.handover.mirror:
             usage.mirror = Path(self.handover.mirror)
         return usage

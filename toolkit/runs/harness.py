@@ -26,7 +26,7 @@ from ..provenance.snapshot import write_zip
 from ..provenance.usage import PATIENCE_S
 from ..report.markdown import COMMENT_FILE, with_ending
 from ..report.page import summary_page
-from ..report.terminal import printable
+from ..report.terminal import printable, with_relative_sources
 from ..tracking.delivery import PendingRun, deliver
 from ..tracking.runs import Run, open_run
 from ..tracking.status_keeper import keep_status
@@ -142,7 +142,8 @@ class _Attempt(Generic[R]):
 
     def show(self, outcome: Outcome) -> None:
         as_json = self._context.options.as_json
-        summary = printable(self._plan.summary(self._plan.job.result))
+        lines = self._plan.summary(self._plan.job.result)
+        summary = printable(with_relative_sources(lines, self._context.caller))
         places = _where_to_look(self._context.run, outcome) if self.is_stored else []
         stream = sys.stdout if self._plan.owns_stdout and not as_json else sys.stderr
         print("", *summary, "", *places, sep="\n", file=stream, flush=True)
@@ -156,7 +157,7 @@ class _Attempt(Generic[R]):
         else:
             names = options.experiment, options.run_name, plan.default_name, plan.default_experiment
             run = open_run(context.store, context.recipe, *names)
-        run.check_artifacts()
+        run.check_artifacts(REPORT_FILE, "<p>This run has not stored its results yet.</p>")
         return run
 
     def _write_source(self, capture: Capture, outcome: Outcome) -> Provenance:

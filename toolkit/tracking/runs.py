@@ -48,7 +48,7 @@ class Run:
             return str(self._client.get_experiment(self.experiment_id).name)
 
     def has_artifact(self, name: str) -> bool:
-        with self.store.reporting_failure():
+        with self.store.reporting_failure(self.artifact_uri):
             return any(artifact.path == name for artifact in self._client.list_artifacts(self.id))
 
     def log_options(self, options: Mapping[str, str]) -> None:
@@ -113,7 +113,7 @@ class Run:
 
     def log_folder(self, folder: Path) -> None:
         """Each file is stored whole or not at all, and result.json last."""
-        with self.store.reporting_failure():
+        with self.store.reporting_failure(self.artifact_uri):
             if not (root := local_folder(self.artifact_uri)):
                 self._client.log_artifacts(self.id, str(folder))
                 return
@@ -121,18 +121,27 @@ class Run:
             for path in sorted(files, key=lambda path: path.name == RESULT_FILE):
                 _copy_whole(path, root / path.relative_to(folder))
 
-    def check_artifacts(self) -> None:
-        """Find out before the work, and not after it, that its results could not be kept."""
-        if (root := local_folder(self.artifact_uri)) and not can_write_in(root):
-            self.end("FAILED")
-            raise SamerunError(
-                f"The run's artifacts belong in {root}, which cannot be written. Make it writable, "
-                "or run in a folder that is, with a new --experiment."
-            )
+    def check_artifacts(self, name: str, placeholder: str) -> None:
+        """Find out before the work, and not after it, that its results could not be kept.
+
+        Only an upload proves that of a service. `name` is an artifact that the results replace.
+        """
+        try:
+            if not (root := local_folder(self.artifact_uri)):
+                with self.store.reporting_failure(self.artifact_uri):
+                    self._client.log_text(self.id, placeholder, name)
+            elif not can_write_in(root):
+                raise SamerunError(
+                    f"The run's artifacts belong in {root}, which cannot be written. Make it "
+                    "writable, or set MLFLOW_TRACKING_URI to a store in a folder that is."
+                )
+        except SamerunError:
+            self.fail_if_running()
+            raise
 
     def replace_file(self, path: Path, folder: str) -> None:
         """Store a file over its last version, which stays whole if this process dies meanwhile."""
-        with self.store.reporting_failure():
+        with self.store.reporting_failure(self.artifact_uri):
             if root := local_folder(self.artifact_uri):
                 _copy_whole(path, root / folder / path.name)
             else:  # servers and object stores take an upload whole or not at all
@@ -190,7 +199,7 @@ def find_experiment(client: MlflowClient, name: str | None) -> Experiment:
     """Return the experiment of that name, made if it is new, or else the default one."""
     name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
     if not name:
-        found = client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID") or "0")
+        found = _default_experiment(client)
     elif (named := client.get_experiment_by_name(name)) is not None:
         found = named
     else:
@@ -206,6 +215,21 @@ def find_experiment(client: MlflowClient, name: str | None) -> Experiment:
             f"run `mlflow experiments restore --experiment-id {found.experiment_id}`."
         )
     return found
+
+
+def _default_experiment(client: MlflowClient) -> Experiment:
+    """Databricks has none, and nor has a workspace of an MLflow server but its first."""
+    given = os.environ.get("MLFLOW_EXPERIMENT_ID")
+    try:
+        return client.get_experiment(given or "0")
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        lacks = f"experiment {given}, which MLFLOW_EXPERIMENT_ID names" if given else "default one"
+        raise InputError(
+            f"Give an --experiment: the store has no {lacks}. On Databricks its name is a path, "
+            "such as /Users/YOU/samerun."
+        ) from None
 
 
 def _recipe_tags(recipe: str) -> dict[str, str]:

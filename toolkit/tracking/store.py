@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -22,6 +22,14 @@ log = logging.getLogger(__name__)
 
 UI_PORT = 5000
 _SQLITE = "sqlite:///"
+# What MLflow imports for some stores and does not bring, where the package has another name.
+_PACKAGES = {
+    "azure": "azure-storage-blob azure-identity",
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "MySQLdb": "mysqlclient",
+    "psycopg2": "psycopg2-binary",
+}
 
 
 def _without_credentials(text: str) -> str:
@@ -29,10 +37,11 @@ def _without_credentials(text: str) -> str:
 
 
 def _telling_cause(error: BaseException) -> BaseException:
-    """Return the disk's or SQLite's error behind MLflow's, which may not quote it."""
+    """Return the error of the disk, SQLite or an import behind MLflow's, which may not quote it."""
     cause: BaseException | None = error
     while cause is not None:
-        if isinstance(cause, sqlite3.Error) or (isinstance(cause, OSError) and cause.filename):
+        is_of_a_file = isinstance(cause, OSError) and cause.filename
+        if is_of_a_file or isinstance(cause, (sqlite3.Error, ModuleNotFoundError)):
             return cause
         cause = cause.__cause__ or cause.__context__
     return error
@@ -57,7 +66,11 @@ class Store:
     @classmethod
     def locate(cls, folder: Path) -> Self:
         """Return the store of MLFLOW_TRACKING_URI, or else `mlflow.db` in `folder`."""
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+        return cls.at(os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db", folder)
+
+    @classmethod
+    def at(cls, uri: str, folder: Path) -> Self:
+        """A SQLite file's relative path starts at `folder`."""
         if not uri.startswith(_SQLITE):
             return cls(uri, None)
         path, mark, query = uri.removeprefix(_SQLITE).partition("?")
@@ -98,8 +111,11 @@ class Store:
         return f"{base}/#/experiments/{experiment_id}/{page}?workflowType=machine_learning"
 
     @contextmanager
-    def reporting_failure(self) -> Iterator[None]:
-        """Turn whatever MLflow, a database driver or the disk raises into one message."""
+    def reporting_failure(self, artifact_uri: str = "") -> Iterator[None]:
+        """Turn whatever MLflow, a database driver or the disk raises into one message.
+
+        It blames `artifact_uri`, if that is a service of its own, such as S3.
+        """
         try:
             yield
         except SamerunError:
@@ -108,18 +124,27 @@ class Store:
             cause = _telling_cause(error)
             if isinstance(cause, OSError) and is_disk_full(cause):  # it need not be the store's
                 raise SamerunError(os_error_text(cause)) from error
-            raise SamerunError(
-                f"The MLflow store {self} cannot be used ({_without_credentials(one_line(cause))})."
-                " Check that it can be reached and written, or set MLFLOW_TRACKING_URI to another,"
-                " such as sqlite:///mlflow.db."
-            ) from error
+            raise SamerunError(self._explained(cause, artifact_uri)) from error
+
+    def _explained(self, cause: BaseException, artifact_uri: str) -> str:
+        what = f"The MLflow store {self}"
+        remedy = (
+            "Check that it can be reached and written, or set MLFLOW_TRACKING_URI to another, "
+            "such as sqlite:///mlflow.db."
+        )
+        is_proxied = artifact_uri.startswith("mlflow-artifacts:")
+        if artifact_uri and not (is_proxied or local_folder(artifact_uri)):
+            what = f"The artifact store {artifact_uri}"
+            remedy = "Check that it exists and that your credentials may write there."
+        if isinstance(cause, ModuleNotFoundError) and cause.name:
+            module = cause.name.partition(".")[0]
+            remedy = f"Run `pip install {_PACKAGES.get(module, module)}`."
+        return _without_credentials(f"{what} cannot be used ({one_line(cause)}). {remedy}")
 
     def connect(self) -> "MlflowClient":
-        from mlflow import MlflowClient
-
         self.create_if_new()
         with self.reporting_failure():
-            return MlflowClient(self.uri)
+            return _client(self.uri, self.file)
 
     def create_if_new(self) -> None:
         """Build the tables aside and under a lock: MLflow's migration crashes if two run it."""
@@ -132,14 +157,23 @@ class Store:
                     _create(self.file)
 
 
-def _create(file: Path) -> None:
+def _client(uri: str, file: Path | None) -> "MlflowClient":
+    """Have a SQLite store's new experiments keep their artifacts in `mlruns` beside its file.
+
+    MLflow takes that of the folder in which the process first connects, and has no option for it.
+    """
     from mlflow import MlflowClient
 
+    with chdir(file.parent) if file else nullcontext():
+        return MlflowClient(uri)
+
+
+def _create(file: Path) -> None:
     log.info("Creating the MLflow store %s", file)
     partial = file.with_name(f"{file.name}.partial")
     partial.unlink(missing_ok=True)
     try:
-        MlflowClient(_sqlite_uri(partial)).search_experiments(max_results=1)
+        _client(_sqlite_uri(partial), partial).search_experiments(max_results=1)
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
