@@ -1,5 +1,6 @@
 # samerun with both of its environments. `samerun image build` builds it: see docs/image.md.
 # PyTorch and OneFlow bring their own CUDA libraries, so NVIDIA's smallest flavour is enough.
+# CUDA 13, here and in PyTorch's build, needs driver 580 or newer on the host.
 ARG BASE=nvidia/cuda:13.0.1-base-ubuntu24.04
 FROM ${BASE}
 

@@ -17,6 +17,7 @@ from toolkit.runs.context import RunContext
 @click.option("--current-code", is_flag=True, help="Use today's code, as a regression check.")
 @click.option("--rebuild-env", is_flag=True, help="First install the recorded packages.")
 @click.option("--in-image", is_flag=True, help="Rerun in the Docker image that the run was in.")
+@click.option("--no-gpus", is_flag=True, help="With --in-image, do not pass on the GPUs.")
 @click.option(
     "--yes", is_flag=True, help="Do not ask before running another user's or host's code."
 )
@@ -51,6 +52,8 @@ def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
                 "--in-image needs a run from `samerun image run`, and no --rebuild-env."
             )
         containers.find_image(original.provenance["image"])
+    elif options["no_gpus"]:
+        raise InputError("--no-gpus needs --in-image. Use --device cpu.")
     if not options["yes"] and (origin := staging.foreign_origin(original)):
         _confirm(f"Run {original.id} is by {origin}, and its code would run here with your rights.")
     chosen = {name: options[name] for name in ("device", "threads")}
@@ -61,6 +64,7 @@ def reproduce(context: RunContext, run_id: str, **options: Any) -> None:
         options["in_image"],
         {name: str(value) for name, value in chosen.items() if value not in (None, "recorded")},
         staging.find_files(original, context.caller, options["current_code"]),
+        gpus=not options["no_gpus"],
     )
     title = f"reproduce {original.name}"
 

@@ -7,6 +7,7 @@ import signal
 import zipfile
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -26,9 +27,11 @@ from support import (
     start,
     strict_json,
     survivors,
+    tiny_options,
     with_store,
 )
 
+from toolkit.runs.rerun import containers
 from toolkit.tracking.store import Store
 
 SECRETS = b"planted-in-env", b"planted-in-remote"
@@ -157,6 +160,27 @@ def test_a_run_stored_without_provenance_can_be_diffed_and_says_what_is_unknown(
     found = strict_json(samerun(first.folder, "diff", old, first.id, "--json").stdout)
     assert (found["verdict"], named(found, "config")) == ("identical", ["seed"])
     assert "no provenance" in found["notes"][0]
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.thorough)])
+def test_a_run_that_chose_the_cpu_stays_there_on_a_machine_with_a_gpu(tmp_path, monkeypatch, count):
+    options = tiny_options(steps=1, probes="none") | {"candidate": ",".join(["torch"] * count)}
+    done = samerun(with_store(tmp_path), "compare", *flags(options), "--json")
+    monkeypatch.setattr("toolkit.backends.devices.cuda_obstacle", lambda *_: None)
+    again = samerun(tmp_path, "reproduce", strict_json(done.stdout)["run_id"], "--json")
+    assert again.returncode == 0, again.stderr
+    found = strict_json(again.stdout)
+    assert (found["verdict"], named(found, "config")) == ("identical", [])
+
+
+@pytest.mark.parametrize("gpus", [True, False])
+def test_a_rerun_in_the_image_can_do_without_the_gpus(tmp_path, gpus):
+    options = {"model": f"{TINY}:clean", "input_shape": "3,8,8"}
+    done = samerun(with_store(tmp_path), "flops", *flags(options), "--json", SAMERUN_IMAGE_ID="i")
+    words = strict_json(done.stdout)["run_id"], "--in-image", *([] if gpus else ["--no-gpus"])
+    with mock.patch.multiple(containers, find_image=mock.DEFAULT, run=mock.DEFAULT) as engine:
+        samerun(tmp_path, "reproduce", *words)
+    assert engine["run"].call_args.args[0].gpus is gpus
 
 
 @pytest.mark.parametrize("command", [["image", "build"], ["image", "run", "flops"]])

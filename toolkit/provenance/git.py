@@ -34,6 +34,16 @@ def _has_submodule(top: Path, folder: Path) -> bool:
     return os.fsencode(f"= {folder.relative_to(top)}") in listed
 
 
+def shared_folder(top: Path) -> Path | None:
+    """Return the repository's own folder, if `top` is a worktree whose `.git` only points there."""
+    try:
+        own = top / (top / ".git").read_text().removeprefix("gitdir:").strip()
+        common = own / "commondir"
+        return (own / common.read_text().strip() if common.exists() else own).resolve(strict=True)
+    except (OSError, ValueError):
+        return None
+
+
 def describe(folder: Path) -> Checkout | None:
     status = _git(folder, "status", "--porcelain")
     if status is None:

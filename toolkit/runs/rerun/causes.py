@@ -63,13 +63,21 @@ def _config(run: StoredRun, names: Mapping[str, str]) -> dict[str, Any]:
     flat = {name: as_typed(value) for name, value in _flat(config).items()}
     # An option that is a file in one run and None in the other must still be a key of both.
     outer = {name: "given" for name, value in config.items() if isinstance(value, dict)}
-    device = (run.result.get("device") or {}).get("name")
-    return {
-        "recipe": run.result.get("recipe"),
-        **outer,
-        **flat,
-        **({"device": device} if device else {}),
-    }
+    if device := recorded_device(run):  # a sweep has one for each model
+        flat |= {name: device for name in ("device", *flat) if name.split(".")[-1] == "device"}
+    return {"recipe": run.result.get("recipe"), **outer, **flat}
+
+
+def recorded_device(run: StoredRun) -> str | None:
+    """Return what --device came to. A sweep's result does not say, but its workers do."""
+    if device := run.result.get("device"):
+        return str(device["name"])
+    models = (run.result.get("config") or {}).get("models") or [{}]
+    workers = run.provenance.get("workers", {})
+    shared = [w for role, w in workers.items() if not models[0].get(f"{role}_device")]
+    if not (models[0] and shared):
+        return None
+    return "cuda" if any(worker["gpu"] for worker in shared) else "cpu"
 
 
 def _commits(provenance: Mapping[str, Any]) -> dict[str, Any]:

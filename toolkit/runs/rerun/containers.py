@@ -3,6 +3,7 @@
 import importlib.metadata
 import logging
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,19 +12,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ...backends.devices import has_nvidia_driver
 from ...core.errors import InputError, SamerunError
 from ...core.files import scratch
 from ...core.interrupts import shielded
 from ...provenance import git, machine
 from ...provenance.sources import own_folder
-from ...tracking.store import Store, local_folder
+from ...tracking.access import access_to
+from ...tracking.store import Store
 
 log = logging.getLogger(__name__)
 
 PROJECT = "/opt/samerun"  # in the image
 _PATIENCE_S = 120  # for a stopped run to store what it has
-_PASSED_ON = ("MLFLOW_TRACKING_", "MLFLOW_EXPERIMENT_", "MLFLOW_HTTP_")
+_GPU_TROUBLE = re.compile("gpu|nvidia|cuda", re.IGNORECASE)
 # A mount here would hide the image's own files.
 _TAKEN = ("/", "/bin", "/etc", "/lib", "/opt", "/usr", "/usr/local")
 
@@ -94,10 +98,16 @@ def run(job: Container, store: Store, artifact_uris: Sequence[str], to_stderr: b
     from docker.types import DeviceRequest
 
     image = find_image(job.image)
-    writable = [job.folder, *job.writable, *_store_folders(store, artifact_uris)]
+    access = access_to(store, artifact_uris)
+    for folder in access.folders:  # else the engine would make them, as root
+        folder.mkdir(parents=True, exist_ok=True)
+    writable, readable = [job.folder, *job.writable, *access.folders], job.readable + access.files
+    readable += filter(None, map(git.shared_folder, [job.folder, *job.readable]))
+    # What is preloaded is a file of this machine.
+    numerical = [name for name in machine.VARIABLES if name in os.environ and name != "LD_PRELOAD"]
     variables = {
-        **{name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
-        "MLFLOW_TRACKING_URI": store.uri,
+        **{name: os.environ[name] for name in numerical},
+        **access.variables,
         "USER": machine.user_name() or "samerun",
         machine.IMAGE_VARIABLE: image,
         **job.variables,
@@ -109,16 +119,18 @@ def run(job: Container, store: Store, artifact_uris: Sequence[str], to_stderr: b
             job.command,
             working_dir=str(job.folder),
             environment=variables,
-            mounts=_mounts(writable, job.readable),
+            mounts=_mounts(writable, readable),
             user=f"{os.getuid()}:{os.getgid()}",
             group_add=[str(group) for group in os.getgroups()],
             init=True,
+            # Data loaders pass their batches through it, and Docker gives 64 MB. It is a limit.
+            shm_size=psutil.virtual_memory().total // 2,
             device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if gpus else [],
-            # With a file as the store, nothing needs a network. Both keep the host's name.
+            # Both keep the host's name.
             **(
-                {"network_mode": "none", "hostname": machine.host_name()}
-                if store.file
-                else {"network_mode": "host"}
+                {"network_mode": "host"}
+                if access.needs_network
+                else {"network_mode": "none", "hostname": machine.host_name()}
             ),
         )
         try:
@@ -136,15 +148,6 @@ def run(job: Container, store: Store, artifact_uris: Sequence[str], to_stderr: b
             with shielded(), suppress(OSError):  # the SDK's errors are OSErrors
                 container.stop(timeout=_PATIENCE_S)
                 container.remove(force=True)
-
-
-def _store_folders(store: Store, artifact_uris: Sequence[str]) -> list[Path]:
-    """Return the folders of the database and of artifacts that are files, made by the caller."""
-    folders = [store.file.parent] if store.file else []
-    for folder in filter(None, map(local_folder, artifact_uris)):
-        folder.mkdir(parents=True, exist_ok=True)
-        folders.append(folder)
-    return folders
 
 
 def _mounts(writable: Sequence[Path], readable: Sequence[Path]) -> list[Any]:
@@ -178,8 +181,12 @@ def _engine() -> Iterator[Any]:
         yield client
     except docker.errors.APIError as error:
         reason = str(error.explanation or error)
-        is_gpu = "gpu" in reason.lower()
-        remedy = " Install NVIDIA's container toolkit, or add --no-gpus." if is_gpu else ""
+        remedy = (
+            " The image needs NVIDIA's container toolkit, and driver 580 or newer for its CUDA 13. "
+            "--no-gpus does without."
+            if _GPU_TROUBLE.search(reason)
+            else ""
+        )
         raise SamerunError(f"The Docker engine refused: {reason}.{remedy}") from error
     finally:
         client.close()

@@ -18,6 +18,7 @@ from ...tracking.runs import Run
 from ...tracking.stored import StoredRun, read_run
 from ..context import PID_VARIABLE, RunContext
 from . import containers
+from .causes import recorded_device
 from .explanation import Explanation, explain
 from .staging import Stage, rebuild, set_stage
 
@@ -39,6 +40,7 @@ class ReproduceConfig:
     in_image: bool
     overrides: dict[str, str]  # settings that the user gives the rerun
     files: dict[str, Path]
+    gpus: bool = True  # are passed to the image
 
 
 class Reproduction(Job[Explanation]):
@@ -78,12 +80,14 @@ class Reproduction(Job[Explanation]):
         return self.result
 
     def _settings(self) -> dict[str, str]:
-        """Return the options as typed. `auto` threads become the number that they came to."""
+        """Return the options as typed. `auto` threads and device become what they came to."""
         original = self._config.original
         settings = dict(original.provenance["settings"])
         config = original.result["config"]
         if "threads" in settings and (threads := config.get("models", [config])[0].get("threads")):
             settings["threads"] = str(threads)
+        if settings.get("device") == "auto" and (device := recorded_device(original)):
+            settings["device"] = device
         return settings | self._config.overrides
 
     def _rerun(
@@ -110,6 +114,7 @@ class Reproduction(Job[Explanation]):
                     *map(containers.home_of, self._config.files.values()),
                     *stage.data,
                 ],
+                gpus=self._config.gpus,
             )
             return containers.run(job, child.store, [child.artifact_uri], to_stderr=True)
         finally:
