@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
-import platformdirs
-from uv import find_uv_bin
 
 from ..core.errors import SamerunError
 from .interpreters import find_python
@@ -32,6 +30,8 @@ class Environment:
     @property
     def folder(self) -> Path:
         """Where it is, or will be."""
+        import platformdirs  # late, as uv is: `make gpu-test` runs without either
+
         cache = os.environ.get("SAMERUN_CACHE_DIR") or platformdirs.user_cache_dir("samerun")
         lines = (self.pins + self.build_pins).splitlines()
         text = "\n".join([self.python_version, *(x for x in lines if not x.startswith("#"))])
@@ -105,6 +105,8 @@ class Environment:
 
     def _uv(self, arguments: list[str], cwd: Path, purpose: str, remedy: str) -> None:
         """Run uv with its progress on standard error."""
+        from uv import find_uv_bin
+
         command = [find_uv_bin(), *arguments]
         if subprocess.run(
             command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=sys.__stderr__

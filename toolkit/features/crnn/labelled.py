@@ -9,7 +9,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-import lmdb
 from PIL import Image
 
 from ...core.errors import InputError
@@ -91,6 +90,8 @@ def is_image(name: str) -> bool:
 
 @cache
 def database(path: str) -> Any:
+    import lmdb  # late, so that a worker needs it only for such data
+
     try:
         return lmdb.open(
             path, subdir=Path(path).is_dir(), readonly=True, lock=False, readahead=False

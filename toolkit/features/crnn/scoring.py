@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from rapidfuzz.distance import Levenshtein
-
 from .samerun_crnn.decoding import Read
 from .samerun_crnn.lines import Line
 
@@ -53,6 +51,8 @@ class Score:
 def score_lines(
     read: Callable[[list[Line]], Sequence[Read]], samples: Iterable[LabelledLine]
 ) -> Score:
+    from rapidfuzz.distance import Levenshtein  # late, so that a worker does without it
+
     started, remaining = time.perf_counter(), iter(samples)
     count = exact = characters = edits = 0
     confused: Counter[tuple[str, str]] = Counter()
