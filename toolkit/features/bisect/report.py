@@ -53,7 +53,8 @@ def _tables(result: BisectResult) -> list[Table]:
         return [name, trial.against[:10], trial.purpose, trial.state, *times]
 
     is_timed = any(trial.ratio for trial in result.trials)
-    heading = ["commit", "against", "for", "is", *(["ratio (interval)"] if is_timed else [])]
+    heading = ["commit", "against", "purpose", "result"]
+    heading += ["ratio (interval)"] if is_timed else []
     evidence = result.evidence
     shares = share_tables(evidence.modules, evidence.operators) if evidence else []
     return [*shares, *([[heading, *map(cells, result.trials)]] if result.trials else [])]

@@ -129,7 +129,8 @@ def speed_table(result: CompareResult) -> Table:
     whole = ratio_text(speed.ratio, speed.interval)
     rows.append(["step ms", *(figure(side.step_ms) for side in sides), whole])
     rows.append(["step ms, 95th percentile", *(figure(side.p95_ms) for side in sides), ""])
-    rows.append(["samples/s", *(f"{side.samples_per_s:.2f}" for side in sides), ""])
+    rates = [side.samples_per_s for side in sides]
+    rows.append(["samples/s", *(f"{r:.2f}" if r < 10 else figure(r) for r in rates), ""])
     rows.append(["busy cores", *(f"{side.busy_cores:.1f}" for side in sides), ""])
     if speed.allocator == "steady":
         plain = (f"~{figure(side.system_allocator_step_ms)}" for side in sides)
