@@ -8,7 +8,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 
-.PHONY: compare ui test lint setup setup-dev generate pins benchmark builtin-model image-test thorough-test
+.PHONY: compare ui test lint setup setup-dev generate pins benchmark builtin-model image-test thorough-test \
+	gpu-test
 
 # `mlflow run` would create a new store itself, and crashes if another does so at the same time.
 compare: setup
@@ -30,6 +31,10 @@ thorough-test: setup-dev
 # Needs a Docker engine. BASE and NETWORK are passed to the build: see docs/image.md.
 image-test: setup-dev
 	$(BIN)/pytest tests/image/check_image.py $(ARGS)
+
+# Needs a GPU, and no set-up: PYTHON has the frameworks. See docs/backends.md.
+gpu-test:
+	$(PYTHON) -m tests.gpu $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .

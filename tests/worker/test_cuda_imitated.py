@@ -126,6 +126,13 @@ def test_a_driver_too_old_for_the_build_is_named(pool, monkeypatch, supported, i
     assert ("Update the driver to 580" in str(raised.value)) == is_blamed
 
 
+def test_onnx_runtime_without_its_cuda_provider_names_the_package(pool, monkeypatch):
+    monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(SamerunError, match="needs the package onnxruntime-gpu"):
+        devices.choose_device(pool, "cuda", [spec("onnxruntime")])
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_crnn_takes_repeatable_kernels_on_a_gpu_only(monkeypatch, device):
     monkeypatch.setattr(torch, "use_deterministic_algorithms", switch := mock.Mock())

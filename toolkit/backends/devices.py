@@ -55,7 +55,9 @@ def cuda_obstacle(pool: Pool, specs: Sequence[WorkerSpec]) -> str | None:
         for worker in workers:
             name = f"{worker.spec.backend.name} {worker.info.version}"
             if not worker.info.sees_cuda:
-                return f"{name} sees no usable GPU{_driver_remedy(worker.info.version)}"
+                package = worker.spec.backend.gpu_package
+                why = f", for which it needs the package {package}" if package else ""
+                return f"{name} sees no usable GPU{why or _driver_remedy(worker.info.version)}"
             try:
                 worker.use_device("cuda")
             except WorkerError as error:

@@ -28,6 +28,7 @@ class Backend:
     suffix: str | None = None  # of its models, if they are files
     extra: str | None = None  # samerun's that installs it
     modules: tuple[str, ...] = ()  # which that extra brings
+    gpu_package: str | None = None  # that it needs for CUDA, and its extra does not bring
     plugin: str | None = None  # its entry point's MODULE:CLASS
 
     @property
@@ -77,9 +78,15 @@ BACKENDS = {
             suffix=".onnx",
             extra="onnx",
             modules=("onnx", "onnxruntime", "onnxscript"),
+            gpu_package="onnxruntime-gpu",
         ),
         Backend(
-            "jax", "flax.inspection:JaxRunner", "jax", extra="jax", modules=("jax", "flax", "optax")
+            "jax",
+            "flax.inspection:JaxRunner",
+            "jax",
+            extra="jax",
+            modules=("jax", "flax", "optax"),
+            gpu_package="jax[cuda13]",
         ),
         Backend("torch-export", "graphs.exported:ExportRunner", "torch", suffix=".pt2"),
         Backend("aot-inductor", "graphs.compiled:AotRunner", "torch", suffix=".pt2"),
