@@ -1,39 +1,25 @@
 """Reads the tensors of a safetensors file or a PyTorch checkpoint, without running its code."""
 
 import importlib
-import pickle
 import re
+import tarfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..core.arrays import Array, Tensors
 from ..core.errors import InputError, one_line
+from . import inert_pickle
 from .failures import is_out_of_memory
+from .inert_pickle import Inert
 from .runners.eager.adapter import Adapter
 
 # Where training scripts keep the state dict, beside the optimizer and the epoch.
 _HOLDERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
 _WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
 _SAVE_AGAIN = "Save it with torch.save(model.state_dict(), FILE), or as safetensors."
-
-
-class _Inert:
-    """Stands for a class or function that a checkpoint names. It keeps what it is given, no more.
-
-    Trainers save schedulers and NumPy numbers beside the weights, and those need not stop us.
-    """
-
-    arguments: tuple[Any, ...] = ()
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
 
 
 class CheckpointReader:
@@ -52,7 +38,8 @@ class CheckpointReader:
         """Return the tensors and the NumPy arrays of numbers in a saved dictionary."""
         content = load_content(self._torch, path)
         found = {}
-        for name, value in content.items() if isinstance(content, dict) else [("arr_0", content)]:
+        is_named = isinstance(content, dict) and len(content) > 0
+        for name, value in content.items() if is_named else [("arr_0", content)]:
             if isinstance(value, self._torch.Tensor):
                 found[str(name)] = self._adapter.array(value)
             elif (array := _numpy_array(value)) is not None:
@@ -70,7 +57,7 @@ def unwrapped(weights: dict[str, Any], own_names: Collection[str]) -> dict[str, 
 
 def _numpy_array(value: object) -> Array | None:
     """Build an array from the bytes that NumPy's own constructor would have been given."""
-    if not (isinstance(value, _Inert) and type(value).__name__.endswith("multiarray._reconstruct")):
+    if not (isinstance(value, Inert) and type(value).__name__.endswith("multiarray._reconstruct")):
         return None
     try:
         _, shape, kind, is_fortran, data = value.state
@@ -82,7 +69,8 @@ def _numpy_array(value: object) -> Array | None:
         return None
 
 
-def load_content(torch: Any, path: Path) -> object:
+def load_content(torch: Any, path: Path) -> Any:
+    """Return tensors in containers. Any other object is an `Inert`."""
     with path.open("rb") as file:
         head = file.read(64)
     if head.startswith(b"version https://git-lfs"):
@@ -92,30 +80,34 @@ def load_content(torch: Any, path: Path) -> object:
             return importlib.import_module("safetensors.torch").load_file(path)
         if not head.startswith((b"PK", b"\x80")):
             raise InputError(f"{path} is neither a safetensors file nor a PyTorch checkpoint.")
-        return _load_inertly(torch, path, is_zip=head.startswith(b"PK"))
+        with path.open("rb") as file:
+            if kind := _kind_that_escapes(torch, file, head):
+                raise _holds_objects(path, kind)
+            file.seek(0)
+            # `weights_only` is PyTorch's own guard, which refuses most checkpoints of before 2.4.
+            content = torch.load(file, "cpu", pickle_module=inert_pickle, weights_only=False)
     except Exception as error:
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
-        if isinstance(error, pickle.UnpicklingError) or "TorchScript" in str(error):
-            named = re.search(r"GLOBAL (\S+)", str(error))
-            raise InputError(
-                f"{path} holds Python objects{f' ({named[1]})' if named else ''}, and loading "
-                f"those could run code. {_SAVE_AGAIN}"
-            ) from error
         raise InputError(f"{path} is damaged or cut short ({one_line(error)}).") from error
-
-
-def _load_inertly(torch: Any, path: Path, is_zip: bool) -> object:
-    """PyTorch's restricted reader builds tensors, plain containers and our stand-ins only."""
-    with path.open("rb") as file:
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if is_zip else []
-        file.seek(0)
-        with torch.serialization.safe_globals([(type(n, (_Inert,), {}), n) for n in names]):
-            content = torch.load(file, map_location="cpu", weights_only=True)
     for model in [content, *(map(content.get, _HOLDERS) if isinstance(content, dict) else ())]:
-        if isinstance(model, _Inert):  # a whole model was saved, and not its state dict
-            raise pickle.UnpicklingError(f"GLOBAL {type(model).__name__}")
+        if isinstance(model, Inert) and not model and _numpy_array(model) is None:
+            raise _holds_objects(path, type(model).__name__)  # a model, and not its state dict
     return content
+
+
+def _kind_that_escapes(torch: Any, file: BinaryIO, head: bytes) -> str | None:
+    """`torch.load` hands TorchScript to `torch.jit.load`, and unpacks its oldest format to disk."""
+    if not head.startswith(b"PK\3\4"):
+        return "a tar archive" if tarfile.is_tarfile(file) else None
+    records = torch._C.PyTorchFileReader(file).get_all_records()
+    return "TorchScript" if "constants.pkl" in records else None
+
+
+def _holds_objects(path: Path, kind: str) -> InputError:
+    return InputError(
+        f"{path} holds Python objects ({kind:.80}), and loading those could run code. {_SAVE_AGAIN}"
+    )
 
 
 def _state_dict(torch: Any, content: object, path: Path) -> dict[str, Any]:
@@ -127,6 +119,8 @@ def _state_dict(torch: Any, content: object, path: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or not content:
         raise InputError(f"{path} holds no state dict. {_SAVE_AGAIN}")
     if others := [key for key, value in content.items() if not isinstance(value, torch.Tensor)]:
+        if isinstance(first := content[others[0]], Inert):
+            raise _holds_objects(path, type(first).__name__)
         listed = ", ".join(map(str, others[:5]))
         raise InputError(f"{path} holds more than tensors ({listed}). {_SAVE_AGAIN}")
     return {str(name): tensor for name, tensor in content.items()}

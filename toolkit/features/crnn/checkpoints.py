@@ -1,6 +1,5 @@
 """Writes and reads a CRNN's checkpoints, and reads those of the classic script. In a worker."""
 
-import argparse
 import hashlib
 import os
 import zlib
@@ -57,8 +56,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def read_checkpoint(path: Path, alphabet: str | None, direction: str | None) -> Checkpoint:
     """`alphabet` and `direction` serve a file of the classic script, which may have neither."""
-    with torch.serialization.safe_globals([argparse.Namespace]):
-        content = load_content(torch, path)
+    content = load_content(torch, path)
     with path.open("rb") as file:
         is_ours = file.read(9)[8:] == b"{"
     checkpoint = _ours(path, content) if is_ours else _classic(path, content, alphabet, direction)
@@ -115,7 +113,8 @@ def _classic(path: Path, content: Any, alphabet: str | None, direction: str | No
             "Give the file that it was trained with as --alphabet."
         )
     # Both directions have the same keys.
-    direction = getattr(content.get("args"), "direction", direction)
+    if isinstance(options := getattr(content.get("args"), "state", None), dict):  # of argparse
+        direction = options.get("direction", direction)
     if direction not in ("horizontal", "vertical"):
         raise InputError(f"{path} does not say which way it reads. Give --direction.")
     stored = content.get("optimizer") or {}
