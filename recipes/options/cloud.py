@@ -41,6 +41,7 @@ class _Columns(click.ParamType[tuple[str, ...]]):
 cloud_options = group(
     optional("--config-file FILE.py", TEXT, "none", "Pointcept's. none is ScanNet base."),
     optional("--options KEY=VALUE...", TEXT, "none", "Changes to that config."),
+    optional("--model FILE.py:FUNC", TEXT, "none", "Your own PyTorch model, timed against PTv3."),
     optional("--weight FILE|seeded", TEXT, "auto", "auto is the config's, or seeded."),
     optional(
         "--revision current|v1.5.1",
@@ -77,9 +78,37 @@ cloud_options = group(
         flag_value="yes",
     ),
     switch("--binary-bias", "no", "Add a binary layer's bias. The published layer does not."),
+    setting(
+        "--dtype float32|bfloat16",
+        click.Choice(["float32", "bfloat16"], case_sensitive=False),
+        "float32",
+        "bfloat16 is timed against its float32 twin.",
+    ),
+    optional(
+        "--kernels compiled|torch",
+        click.Choice(["compiled", "torch"], case_sensitive=False),
+        "auto",
+        "For PTv3's attention and convolutions. auto is compiled on a CPU with a C compiler.",
+    ),
+    optional(
+        "--model-layout BNC|BCN|NC|dict",
+        click.Choice(["BNC", "BCN", "NC", "dict"], case_sensitive=False),
+        "auto",
+        "How your model takes N points of C channels, in a batch B of one.",
+    ),
+    optional(
+        "--model-features coord,color,...",
+        _Columns(),
+        "auto",
+        "Its channels, of coord, color, normal and strength.",
+    ),
+    optional("--processes N", whole(1, 100), "auto", "Fresh ones that share the runs."),
     optional("--warmup N", whole(0, 100_000), "auto", "auto is until steady."),
     optional("--runs N", whole(1, 100_000), "auto", "Timed passes. auto fills --time-budget."),
-    setting("--time-budget SECONDS", SOME_BUDGET, 20, "For all sizes. Each gets 3 runs at least."),
+    setting(
+        "--time-budget SECONDS", SOME_BUDGET, 20, "For all sizes. A process takes 3 runs at least."
+    ),
     click.option("--save-logits", metavar="FILE.npy", help="A row for each voxel."),
     click.option("--save-input", metavar="FILE.npz", help="Those voxels, ready for --input."),
+    click.option("--save-labels", metavar="FILE.ply|.las|.npy", help="Each input point's class."),
 )

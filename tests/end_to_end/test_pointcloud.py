@@ -8,6 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import plyfile
 import pytest
 import torch
 from click.testing import CliRunner
@@ -68,6 +69,8 @@ def test_a_pointcept_config_and_checkpoint_give_pointcepts_logits_and_flops(gold
     assert sum(stage["flops"] for stage in size["stages"]) == result["flops"]
     assert size["voxels_by_level"] == [473, 206, 64]
     times = [1000 * sample["candidate"]["phases_s"]["forward"] for sample in size["samples"]]
+    assert [sample["round"] for sample in size["samples"]] == [0, 0, 1, 1]
+    assert result["latency_ms"]["processes"] == 2 and result["kernels"].startswith("compiled")
     assert (len(times), result["latency_ms"]["median"]) == (4, pytest.approx(np.median(times)))
 
 
@@ -118,6 +121,64 @@ def test_the_entry_point_measures_a_binary_checkpoint_on_the_validation_set_at_t
     assert not PINNED - key_paths(result) - key_paths(golden.result)
 
 
+def measure(golden, *options, **variables):
+    quick = "--warmup=0", "--runs=2", "--threads=1", "--json"
+    done = samerun(golden.folder, "pointcloud", *quick, *options, **variables)
+    assert done.returncode == 0, done.stderr
+    return strict_json(done.stdout)
+
+
+def test_utonia_gives_pointcepts_logits_without_a_compiler_and_says_so(golden):
+    (golden.folder / "m3.py").write_text(f"model = {ptv3_model('m3_decoder')!r}")
+    files = f"--weight={PTV3}/m3_decoder_weights.safetensors", f"--input={PTV3}/m3_decoder_case.npz"
+    result = measure(golden, "--config-file=m3.py", *files, "--save-logits=m3.npy", CC="false")
+    with np.load(PTV3 / "m3_decoder_case.npz") as case:
+        assert np.load(golden.folder / "m3.npy") == pytest.approx(case["logits"], abs=1e-4)
+    assert (result["flops"], result["random_classes"]) == (
+        13_992_984 + 10_025_784 + 2_927_616,
+        None,
+    )
+    assert result["kernels"] == "PyTorch's" and "no C compiler" in result["notes"][0]
+
+
+def test_a_lone_encoder_is_timed_in_bfloat16_and_its_classes_are_disowned(golden):
+    (golden.folder / "m2.py").write_text(f"model = {ptv3_model('m2_linear')!r}")
+    state = load_file(PTV3 / "m2_linear_weights.safetensors")
+    encoder = {n.removeprefix("backbone."): t for n, t in state.items() if "seg_head" not in n}
+    torch.save({"config": {}, "state_dict": encoder}, golden.folder / "sonata.pth")
+    options = "--weight=sonata.pth", "--dtype=bfloat16", "--num-points=500", "--kernels=torch"
+    result = measure(golden, "--config-file=m2.py", *options)
+    assert result["random_classes"] == "sonata.pth has only an encoder"
+    assert result["sizes"][0]["against_float"]["label_agreement"] > 0.9
+
+
+HEIGHT = """
+import torch
+def build():
+    layer = torch.nn.Conv1d(3, 2, 1)  # class 1 from 0.5 up
+    layer.weight.data = torch.tensor([[0.0, 0, 0], [0, 0, 1]])[:, :, None]
+    layer.bias.data = torch.tensor([0.5, 0])
+    return layer
+"""
+
+
+def test_a_users_model_is_paired_labels_each_point_and_is_scored(golden):
+    folder = golden.folder
+    (folder / "height.py").write_text(HEIGHT)
+    (folder / "tiny.py").write_text(f"model = {ptv3_model()!r}")
+    rows = ["7,0,0,0", "7.001,0,0,0", "nan,0,0,0", "8,0,0,1", "7,0,1,1", "8,1,1,1", "8,2,1,-1"]
+    (folder / "scan.csv").write_text("x,y,z,label\n" + "\n".join(rows))
+    options = "--model=height.py:build", "--input=scan.csv", "--save-labels=out.PLY"
+    result = measure(golden, "--config-file=tiny.py", "--kernels=torch", *options)
+    points = plyfile.PlyData.read(folder / "out.PLY", mmap=False)["vertex"]
+    assert points["label"].tolist() == [0, 0, -1, 0, 1, 1, 1]
+    np.testing.assert_equal(points["x"], [7, 7.001, np.nan, 8, 7, 8, 8])
+    assert result["miou"] == pytest.approx(2 / 3) and result["accuracy"]["points"] == 5
+    assert (result["flops"], result["params"]) == (2 * 5 * 3 * 2, 8)
+    assert result["feeding"]["layout"] == "BCN"
+    assert result["sizes"][0]["against_ptv3"]["params"] == 162_929
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -126,6 +187,11 @@ def test_the_entry_point_measures_a_binary_checkpoint_on_the_validation_set_at_t
         ("--input absent.ply", "Cannot read"),
         (f"--input {PTV3}/tiny_case.npz --num-points 9", "crops one cloud"),
         (f"--input {PTV3}/tiny_case.npz --options model.backbone.in_channels=4", "has 6 channels"),
+        ("--save-labels a.pcd", "ends in .ply, .las"),
+        ("--binarize --dtype bfloat16", "Choose one"),
+        ("--model-layout NC", "need a --model"),
+        ("--runs 2 --processes 3", "give 3 or more"),
+        ("--options model.backbone.type=PT-v3m2 --revision v1.5.1", "came after v1.5.1"),
         ("--options oops", "a.b=c"),
         ("--options", "it is empty"),
         ("--save-logits absent/a.npy", "--save-logits"),

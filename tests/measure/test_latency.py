@@ -1,11 +1,13 @@
 """The latency of single calls, on a clock that the test moves."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_samples
+from toolkit.measure.latency import Schedule, latency_of, latency_over, paired_ratio, take_samples
 from toolkit.worker.stopwatch import Block
 
 
@@ -55,3 +57,23 @@ def test_it_holds_the_true_median_19_times_in_20(runs):
     draws = np.random.default_rng(0).lognormal(0, 0.3, (400, runs))
     intervals = [latency_of(times).interval for times in draws]
     assert np.mean([low < 1000 < high for low, high in intervals]) > 0.92
+
+
+@pytest.mark.parametrize("between", [0, 0.02, 0.2])
+def test_the_interval_over_processes_holds_the_median_of_a_rerun(between):
+    rng = np.random.default_rng(0)
+
+    def run():
+        logs = rng.normal(0, between, (5, 1)) + rng.normal(0, 0.05, (5, 6))
+        return latency_over(np.exp(logs).tolist())
+
+    runs = [run() for _ in range(300)]
+    held = [a.interval[0] <= b.median <= a.interval[1] for a, b in pairwise(runs)]
+    assert np.mean(held) >= 0.93
+    widths = [np.log(one.interval[1] / one.interval[0]) for one in runs]
+    assert np.median(widths) < 5 * np.hypot(between, 0.05 / 2)
+
+
+def test_processes_share_the_runs_and_the_budget():
+    parts = [Schedule(2, 7, 12).part(index, 3) for index in range(3)]
+    assert parts == [Schedule(2, 3, 4), Schedule(2, 2, 4), Schedule(2, 2, 4)]

@@ -1,10 +1,10 @@
-"""The latency of single calls, timed in pairs against another side of the same process."""
+"""The latency of single calls, timed in pairs against another side."""
 
 import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # its parts load on first use, and a run that times nothing uses none
@@ -28,10 +28,18 @@ class Schedule:
     runs: int | None
     budget_s: float
 
+    def part(self, index: int, parts: int) -> "Schedule":
+        """Return that of one of so many processes. Each warms up."""
+        runs = self.runs and (self.runs + parts - 1 - index) // parts
+        return Schedule(self.warmup, runs, self.budget_s / parts)
+
 
 @dataclass(frozen=True)
 class Latency:
-    """In milliseconds. `interval` is the median's, and like `deviation` needs two runs."""
+    """In milliseconds. `interval` and `deviation` need two runs.
+
+    From several processes, `interval` is for the median of a rerun. From one, it is for its own.
+    """
 
     mean: float
     deviation: float | None
@@ -39,6 +47,7 @@ class Latency:
     p95: float
     interval: tuple[float, float] | None
     runs: int
+    processes: int = 1
 
 
 def take_samples(
@@ -78,6 +87,21 @@ def latency_of(seconds: Sequence[float]) -> Latency:
     )
 
 
+def latency_over(processes: Sequence[Sequence[float]]) -> Latency:
+    """Take each process's seconds. Its median counts as one draw, as its runs share their luck."""
+    whole = latency_of(np.concatenate(processes).tolist())
+    if (count := len(processes)) < 2 or whole.interval is None:
+        return whole
+    logs = np.log([1000 * np.median(seconds) for seconds in processes])
+    # A rerun's median is as uncertain as ours, so the variance of their difference is twice that.
+    reach = (
+        scipy.stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * scipy.stats.sem(logs) * math.sqrt(2)
+    )
+    ends = np.exp(np.add.outer([logs.mean(), math.log(whole.median)], [-reach, reach]))
+    low, high = min(ends.min(), whole.interval[0]), max(ends.max(), whole.interval[1])
+    return replace(whole, interval=(float(low), float(high)), processes=count)
+
+
 def _median_interval(times: np.ndarray) -> tuple[float, float]:
     """Take it from the ranks. Under six times are too few for that, and are taken as log-normal."""
     count, tail = len(times), (1 - CONFIDENCE) / 2
@@ -88,5 +112,6 @@ def _median_interval(times: np.ndarray) -> tuple[float, float]:
     return math.exp(logs.mean() - reach), math.exp(logs.mean() + reach)
 
 
-def paired_ratio(samples: Sequence[Sample]) -> Ratio | None:
-    return estimate_ratio(by_round(samples), _SHARED_PROCESS_SPREAD)
+def paired_ratio(samples: Sequence[Sample], spread: float | None = None) -> Ratio | None:
+    """`spread` is for sides in two processes, as `estimate_ratio` takes it."""
+    return estimate_ratio(by_round(samples), spread or _SHARED_PROCESS_SPREAD)

@@ -10,18 +10,23 @@ from support import PTV3, ptv3_model
 from toolkit.features.pointcloud.configs.model import design_of
 from toolkit.features.pointcloud.configs.sections import Section
 from toolkit.features.pointcloud.network import binary
+from toolkit.features.pointcloud.network.bits import BitProduct
+from toolkit.features.pointcloud.network.compiled import Library
 from toolkit.features.pointcloud.network.model import Segmentor
-from toolkit.features.pointcloud.network.xnor import Kernel
 from toolkit.measure.flops import summarise_cost
 from toolkit.worker.flops.count import count_macs
 
 
 @pytest.fixture(scope="module", params=["native", "portable", "avx2", "int8"])
-def product(request):
+def product(request, tmp_path_factory):
     if request.param == "avx2" and "AVX" not in torch.backends.cpu.get_cpu_capability():
         pytest.skip("this processor has no AVX2")
-    flags = {"native": [], "portable": [()], "avx2": [("-mavx2",)]}
-    return Kernel(*flags[request.param]) if request.param in flags else binary.Int8Product()
+    if request.param == "int8":
+        return binary.Int8Product()
+    flags = {"native": None, "portable": [], "avx2": ["-mavx2"]}[request.param]
+    kernel = BitProduct(Library("bits", tmp_path_factory.mktemp("kernels"), flags))
+    assert flags is None or kernel.name.lower().startswith(request.param)
+    return kernel
 
 
 def test_the_first_input_sets_the_scale_as_in_bipointnet(product):
@@ -58,8 +63,9 @@ def test_the_packed_layer_equals_the_simulated_one(product, sizes, zero_weights,
     assert torch.equal(binary.PackedLinear(layer, product)(x), layer(x))
 
 
-def test_the_portable_path_is_not_the_vector_one():
-    assert Kernel(()).name.startswith("portable")
+def test_no_count_overflows_where_all_signs_differ(product):
+    layer = binary.BiLinearLSR(torch.tensor([[1.0], [-1.0]]).expand(2, 5000), scale=1.0)
+    assert binary.PackedLinear(layer, product)(torch.ones(1, 5000)).tolist() == [[5000, -5000]]
 
 
 @torch.no_grad()

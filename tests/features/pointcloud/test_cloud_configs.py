@@ -161,7 +161,15 @@ def test_options_reach_into_lists_and_an_idle_one_is_pointed_out(read, tmp_path)
     ("options", "message"),
     [
         ("model.backbone.enable_flsh=False", "Did you mean enable_flash"),
-        ("model.backbone.type=PT-v3m2", "Only PT-v3m1"),
+        ("model.backbone.type=SpUNet-v1m1", "Only PT-v3m1, PT-v3m2, PT-v3m3"),
+        ("model.backbone.layer_scale=1", "layer_scale is no setting"),
+        ("model.backbone.type=PT-v3m2 model.backbone.cls_mode=False", "cls_mode is no setting"),
+        ("model.backbone.type=PT-v3m2 model.backbone.rope_base=10", "rope_base is no setting"),
+        ("model.backbone.type=PT-v3m3", "multiple of 6 channels"),
+        (
+            "model.backbone.type=PT-v3m2 model.backbone.enc_mode=1 model.backbone_out_channels=64",
+            "must be 992, the sum",
+        ),
         ("model.type=PPT-v1m1", "Only DefaultSegmentorV2"),
         ("model.backbone.pdnorm_bn=True", "pdnorm_bn"),
         ("model.backbone.cls_mode=True", "the encoder alone"),

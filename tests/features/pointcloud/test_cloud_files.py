@@ -2,6 +2,7 @@
 
 import laspy
 import numpy as np
+import plyfile
 import pypcd4
 import pytest
 import torch
@@ -155,6 +156,98 @@ def test_kitti_and_nuscenes_are_told_apart_when_the_size_fits_both(tmp_path):
     (tmp_path / "cut.bin").write_bytes((tmp_path / "kitti.bin").read_bytes()[:-6])
     with pytest.raises(InputError, match="cut short"):
         read(tmp_path / "cut.bin")
+
+
+def room_rows(*names):
+    arrays = generate_room(3000, 0.02, 0).arrays
+    arrays |= {"unit": arrays["color"] / 255, "cube": arrays["coord"] / arrays["coord"].max()}
+    return np.hstack([arrays[name] for name in names], dtype=np.float32)[: 12 * 700]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "coord",
+        "coord color",
+        "coord unit",
+        "cube unit",
+        "coord normal",
+        "coord strength strength",
+        "coord strength color",
+        "coord strength color strength",
+        "coord color normal",
+    ],
+)
+def test_a_bin_of_another_width_is_never_taken_for_kitti(tmp_path, names):
+    (rows := room_rows(*names.split())).tofile(path := tmp_path / "a.bin")
+    with pytest.raises(InputError, match=f"seems to have {rows.shape[1]} floats.*--columns x,y,z"):
+        read(path)
+    named = list("xyz" + "_" * (rows.shape[1] - 3))
+    assert np.array_equal(read(path, named).arrays["coord"], rows[:, :3])
+
+
+def test_a_bin_is_kitti_aloud_and_only_if_its_values_allow_it(tmp_path):
+    path, rng = tmp_path / "a.bin", np.random.default_rng(0)
+    for rows in (room_rows("coord", "strength"), rng.random((500, 4), np.float32)):
+        rows.tofile(path)
+        assert "taken as x,y,z,intensity" in read(path).notes[0]
+    rng.normal(size=(500, 6)).astype(np.float32).tofile(path)
+    with pytest.raises(InputError, match="does not show how many floats"):
+        read(path)
+
+
+@pytest.mark.parametrize("form", [{"text": True}, {"byte_order": "<"}, {"byte_order": ">"}])
+def test_a_ply_may_have_other_elements_before_its_vertices(tmp_path, form):
+    faces = np.array([([0, 1, 2], 7), ([3, 4, 5, 6], 8)], [("vertex_indices", "O"), ("n", "i2")])
+    elements = [
+        plyfile.PlyElement.describe(np.zeros(1, [("view_px", "f4"), ("k", "f8")]), "camera"),
+        plyfile.PlyElement.describe(faces, "face", {"vertex_indices": "u2"}),
+        plyfile.PlyElement.describe(np.rec.fromarrays(COORD.T, names="x,y,z"), "vertex"),
+    ]
+    plyfile.PlyData(elements, **form).write(tmp_path / "a.ply")
+    assert read(tmp_path / "a.ply").arrays["coord"] == pytest.approx(COORD)
+
+
+def test_signed_intensities_span_0_to_1(tmp_path):
+    (tmp_path / "a.pts").write_text("2\n0 0 0 -2048 1 2 3\n1 1 1 2047 1 2 3\n")
+    assert read(tmp_path / "a.pts").arrays["strength"].tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize("point_format", [3, 6])
+def test_withheld_points_do_not_reach_the_model(tmp_path, point_format):
+    data = laspy.create(point_format=point_format)
+    data.x, data.y, data.z = np.array([[0.0, 0, 0], [900, 0, 0], [1, 1, 1]]).T
+    data.withheld = [False, True, False]
+    data.write(tmp_path / "a.las")
+    batch, notes = prepare(read(tmp_path / "a.las"), STEPS, "current", None, 0)
+    assert (batch.index.tolist(), batch.inverse.tolist()) == ([0, 2], [0, -1, 1])
+    assert "1 points that the file marks as withheld" in notes[0]
+
+
+def outdoor(*more, kind="WaymoDataset", grid_size=None):
+    steps = [
+        {"type": "RandomScale", "scale": [0.2, 0.2]},
+        {"type": "GridSample", "grid_size": 0.01},
+        {"type": "PointClip", "point_cloud_range": [-1, -1, -1, 1, 1, 1]},
+        *more,
+        {"type": "Collect", "feat_keys": ["coord", "color", "normal"]},
+    ]
+    config = Section({"data": {"val": {"type": kind, "transform": steps}}})
+    arrays = {"coord": np.array([[0.01, 0, 0], [10.01, 0, 0]]), "color": np.full((2, 3), 9)}
+    steps = transforms_of(config, 9, grid_size)
+    return prepare(Scan("", arrays), steps, "current", None, 0)[0]
+
+
+def test_utonias_transforms_by_arithmetic():
+    always = {"drop_ratio": 1, "drop_application_ratio": 1}
+    batch = outdoor({"type": "RandomDropNormal", **always})
+    assert batch.grid_coord[:, 0].tolist() == [0, 200]  # voxels of 5 cm, which are not clipped
+    assert batch.feat[1].tolist() == [1, 0, 0, 9, 9, 9, 0, 0, 0]
+    assert np.array_equal(batch.arrays["coord"], batch.feat[:, :3])
+    assert not outdoor({"type": "RandomDropColor", **always}).feat[:, 3:6].any()
+    assert outdoor({"type": "RandomDropColor", **always, "drop_ratio": 0.5}).feat[:, 3].sum() == 9
+    assert not outdoor(kind="WaymoColorNormalDataset").feat[:, 3:].any()
+    assert outdoor(grid_size=0.5).grid_coord[:, 0].tolist() == [0, 20]
 
 
 def test_columns_that_could_be_anything_must_be_named(tmp_path):

@@ -1,6 +1,6 @@
 """Adds the modules' times and operations up by stage and by kind."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from ...worker.flops.count import Counted
@@ -10,8 +10,12 @@ _KINDS = {
     "Linear": "linear",
     "PackedLinear": "binary",
     "Attention": "attention",
+    "PatchProducts": "attention",
+    "CompiledProducts": "attention",
+    "Rotation": "attention",
     "RelativePositionBias": "attention",
     "SparseConv": "sparse_conv",
+    "CompiledConv": "sparse_conv",
     "FirstSearch": "search",
     "CoarserSearch": "search",
 }
@@ -41,6 +45,16 @@ def break_down(
         tuple(share(*stage) for stage in stages.items()),
         tuple(share(*kind) for kind in kinds.items() if kind[1]),
     )
+
+
+def by_top_module(counted: Counted, seconds: Mapping[str, float]) -> tuple[Share, ...]:
+    """Return the stages of a user's model, which are its children."""
+    flops, times = Counter[str](), defaultdict[str, float](float)
+    for name, _, macs in counted.macs:
+        flops[name.partition(".")[0]] += 2 * macs
+    for name, own_s in seconds.items():
+        times[name.partition(".")[0]] += own_s
+    return tuple(Share(n or "(its own code)", 1000 * s, flops[n], 0) for n, s in times.items())
 
 
 def _stage_of(module: str) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from ...core.arrays import Array, Tensors
 from ...core.errors import InputError
 
@@ -18,6 +20,8 @@ class Scan:
     format: str
     arrays: Tensors
     notes: list[str] = field(default_factory=list)
+    labels: Tensors = field(default_factory=dict)  # as they are, by their names in the file
+    withheld: Array | None = None  # the points that a LAS file marks as deleted
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,18 @@ class VoxelBatch:
     grid_coord: Array
     offset: Array
     index: Array  # of each row's point in the file
+    arrays: Tensors  # `coord` and others of `WIDTHS`, as the last transform left them
+    scan: Scan
+    inverse: Array  # the row for each of the scan's points, or -1
+
+    def inputs(self, with_coord: bool = False) -> Tensors:
+        named = {"feat": self.feat, "grid_coord": self.grid_coord, "offset": self.offset}
+        return named | ({"coord": self.arrays["coord"]} if with_coord else {})
+
+
+def finite_rows(coord: Array) -> Array:
+    """Some scanners write the largest float for a missing point."""
+    return np.asarray((abs(coord.astype(np.float64)) < 1e30).all(axis=1))
 
 
 def check_count(points: int, path: Path) -> None:

@@ -11,9 +11,9 @@ from ...backends.pool import Pool
 from ...core.arrays import Tensors
 from ...core.errors import InputError
 from ...worker.checkpoints import CheckpointReader
-from .cloud import Scan, VoxelBatch
+from .cloud import WIDTHS, Scan, VoxelBatch
 from .config import CloudConfig
-from .configs.data import Transform, transforms_of
+from .configs.data import Transform, transforms_of, voxel_side
 from .preparation import check_voxels, crop_batch, prepare
 from .readers.formats import read_cloud
 from .result import CloudSource
@@ -37,9 +37,8 @@ def prepare_inputs(config: CloudConfig, pool: Pool) -> Prepared:
     sizes: list[int | None] = [*sorted(config.num_points)] or [None]
     cloud: Scan | VoxelBatch
     if config.input is None:
-        grids = [s.argument for s in _steps(config) if s.name == "GridSample"]
         voxels = max(_ROOM_VOXELS, int(_ROOM_TO_SPARE * (sizes[-1] or 0)))
-        cloud, read_ms = generate_room(voxels, max(grids), config.seed), None
+        cloud, read_ms = generate_room(voxels, voxel_side(_steps(config)), config.seed), None
     else:
         path = config.input
         cloud, read_ms = _timed(
@@ -53,10 +52,8 @@ def prepare_inputs(config: CloudConfig, pool: Pool) -> Prepared:
         notes += mended
         if size and size > len(batch.feat):
             notes.append(f"the cloud has only {len(batch.feat):,} voxels, fewer than --num-points")
-    if isinstance(cloud, Scan):
-        source = CloudSource(name, cloud.format, len(cloud.arrays["coord"]), read_ms)
-    else:
-        source = CloudSource(name, "ready input", len(cloud.feat), read_ms)
+    scan = batch.scan
+    source = CloudSource(name, scan.format, len(scan.arrays["coord"]), read_ms)
     return Prepared(source, list(batches.values()), list(dict.fromkeys(notes)))
 
 
@@ -68,9 +65,10 @@ def _at_size(
     cloud: Scan | VoxelBatch, size: int | None, config: CloudConfig
 ) -> tuple[VoxelBatch, float | None, list[str]]:
     if isinstance(cloud, Scan):
-        steps = _steps(config)
+        steps, own = _steps(config), config.model
+        also = (config.model_features or [n for n in WIDTHS if n in cloud.arrays]) if own else ()
         (batch, notes), ms = _timed(
-            lambda: prepare(cloud, steps, config.revision, size, config.seed)
+            lambda: prepare(cloud, steps, config.revision, size, config.seed, also)
         )
         return batch, ms, notes
     if config.grid_size:
@@ -80,6 +78,12 @@ def _at_size(
             f"{config.input} has {cloud.feat.shape[1]} channels, and the model takes "
             f"{config.design.in_channels}. Give the --config-file that fits it."
         )
+    if "coord" not in cloud.arrays and (config.model or config.design.rope_base):
+        raise InputError(
+            f"{config.input} has no `coord`, which this model needs. Save it there too."
+        )
+    if config.model and (len(cloud.offset) > 1 or set(config.model_features or ()) - {"coord"}):
+        raise InputError(f"--model takes one cloud, and of {config.input} only `coord` and `feat`.")
     batch = crop_batch(cloud, size)
     check_voxels(batch.grid_coord, config.revision)
     return batch, None, []

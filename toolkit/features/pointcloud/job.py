@@ -1,36 +1,42 @@
-"""Times and counts the model at each size of input, in a fresh worker for each."""
+"""Times and counts the model at each size of input, in several fresh processes for each."""
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ...backends import compiler
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
-from ...backends.proxy import Worker
 from ...core.arrays import Array
-from ...core.errors import InputError, SamerunError
+from ...core.errors import InputError
+from ...core.files import scratch
 from ...core.job import Job
 from ...measure.flops import summarise_cost
-from ...measure.latency import Schedule, latency_of, paired_ratio, take_samples
+from ...measure.latency import (
+    Latency,
+    Schedule,
+    latency_of,
+    latency_over,
+    paired_ratio,
+    take_samples,
+)
 from ...measure.memory import peak_memory
 from ...measure.ratios import speed_verdict
+from ...measure.speed import PROCESS_SPREAD, by_round
 from ...measure.timing import Sample
 from ...provenance.user_files import digest
-from . import make_worker
-from .breakdown import break_down
+from . import labels
+from .breakdown import break_down, by_top_module
 from .cloud import VoxelBatch
 from .config import CloudConfig
 from .design import LAYER_SIZE
 from .inputs import Prepared
-from .result import AgainstFloat, CloudResult, LayerTime, Measurement
-
-if TYPE_CHECKING:
-    from .worker import CloudWorker
+from .result import AgainstFloat, AgainstPtv3, CloudResult, LayerTime, Measurement
+from .sides import Sides
 
 log = logging.getLogger(__name__)
 _BOPS_PER_OP = 64  # a word's width, by the convention of Bi-Real Net
@@ -40,9 +46,6 @@ _HARDLY_SHRINKS = 0.9  # a surface keeps a quarter to a third of its voxels at e
 
 
 class Measuring(Job[CloudResult]):
-    _worker: Worker  # of the size in hand
-    _network: "CloudWorker"  # in that worker
-
     def __init__(self, config: CloudConfig, prepared: Prepared, pool: Pool) -> None:
         notes = (*config.notes, *prepared.notes)
         weights = digest(config.weight) if config.weight else None
@@ -51,21 +54,33 @@ class Measuring(Job[CloudResult]):
         self._pool = pool
 
     def run(self) -> CloudResult:
-        device = choose_device(self._pool, self._config.device, [self._config.worker])
-        self.note(device=device)
-        for batch, preprocess_ms in self._batches:
-            with self._pool.running([self._config.worker], device.name) as (self._worker,):
-                model = self._set_up(batch, device.name)
-                size = Measurement(
-                    len(batch.feat), _sha256(batch.feat, batch.grid_coord), preprocess_ms
-                )
+        config = self._config
+        self.note(device=(device := choose_device(self._pool, config.device, config.workers)))
+        with scratch() as builds:
+            for batch, preprocess_ms in self._batches:
+                inputs = batch.inputs(with_coord=bool(config.design.rope_base))
+                digested = _sha256(*(array for name, array in inputs.items() if name != "offset"))
+                size = Measurement(len(batch.feat), digested, preprocess_ms)
                 self.note(sizes=(*self.result.sizes, size))
-                self._time(model, device.name)
-                self._look_inside(model)
-                if self.result.binary and batch is self._batches[-1][0]:
-                    alone = self._time_layers()
-                    self.note(binary=replace(self.result.binary, layer_alone=alone))
+                for process in range(config.processes):
+                    with self._pool.running(config.workers, device.name) as workers:
+                        self._measure(Sides(config, workers, device.name, builds), batch, process)
         return self.result
+
+    def _measure(self, sides: Sides, batch: VoxelBatch, process: int) -> None:
+        config = self._config
+        sides.set_up(batch)
+        self.note(**sides.facts)
+        self._remark(*sides.notes)
+        where = f"{len(batch.feat):,} voxels, in process {process + 1} of {config.processes}"
+        log.info("Timing the %s model on %s", sides.model, where)
+        self._time(sides, process)
+        if process == 0:
+            self._read_logits(sides, batch)
+        if process == config.processes - 1:
+            self._look_inside(sides)
+            if self.result.binary and batch is self._batches[-1][0]:
+                self.note(binary=replace(self.result.binary, layer_alone=self._time_layers(sides)))
 
     def _add(self, **figures: Any) -> Measurement:
         """Add to the size in hand, whose main figures are also the result's own."""
@@ -76,81 +91,99 @@ class Measuring(Job[CloudResult]):
         )
         return size
 
-    def _set_up(self, batch: VoxelBatch, device: str) -> str:
-        """Build the model, and return its name in the worker."""
-        config, weights = self._config, self._config.weight
-        network = self._network = self._worker.attach(make_worker)
-        params, binary_layers = network.build(config.design, config.revision, config.seed, weights)
-        self.note(params=params)
-        if config.allocator == "steady":
-            self._worker.session.steady_allocator()
-        network.set_input(batch.feat, batch.grid_coord, batch.offset)
-        if binary_layers and config.binarize is False:
-            raise InputError(f"{weights} has binary layers. Leave `--binarize no` out.")
-        if not (binary_layers or config.binarize):
-            return "float"
-        if device == "cpu" and not compiler.find_compiler():
-            raise SamerunError(f"The binary kernel needs a C compiler. {compiler.REMEDY}")
-        self.note(binary=network.binarize(config.binary_bias))
-        return "binary"
-
-    def _time(self, model: str, device: str) -> None:
-        config, points = self._config, self.result.sizes[-1].num_points
-        log.info("Timing the %s model on %s voxels", model, f"{points:,}")
-        reference = self._network.time_model if model == "binary" else self._network.time_layer
-        sides = partial(reference, "float"), partial(self._network.time_model, model)
+    def _time(self, sides: Sides, process: int) -> None:
+        config, size = self._config, self.result.sizes[-1]
         schedule = replace(config.schedule, budget_s=config.schedule.budget_s / len(self._batches))
-        samples: list[Sample] = []
+        schedule, samples = schedule.part(process, config.processes), list(size.samples)
         try:
-            samples.extend(take_samples(sides, schedule, config.allocator, config.seed))
+            for sample in take_samples(
+                sides.timed, schedule, config.allocator, config.seed + process
+            ):
+                samples.append(replace(sample, round=process))
         finally:
             if samples:
-                latency = latency_of([sample.candidate.total_s for sample in samples])
-                rate = 1000 * points / latency.median
+                latency = _latencies(samples)[1]
+                rate = 1000 * size.num_points / latency.median
                 self._add(samples=tuple(samples), latency_ms=latency, points_per_s=rate)
-        logits = self._network.logits(model)
+        peaks = filter(None, [size.memory, peak_memory(sides.workers[-1], sides.device)])
+        self._add(memory=max(peaks, key=lambda memory: memory.peak_resident_bytes))
+
+    def _read_logits(self, sides: Sides, batch: VoxelBatch) -> None:
+        logits = sides.network.logits(sides.model)
         self._add(
-            memory=peak_memory(self._worker, device),
             logits=logits,
             logits_sha256=_sha256(logits),
             logits_rms=float(np.sqrt(np.square(logits, dtype=np.float64).mean())),
-            class_counts=tuple(np.bincount(logits.argmax(1), minlength=logits.shape[1]).tolist()),
         )
         if not np.isfinite(logits).all():
+            self.note(random_classes="some logits are NaN or infinite")
             self._remark("some logits are NaN or infinite, so the predicted classes mean nothing")
+        if sides.model == "own" and (len(logits) != len(batch.feat) or logits.shape[1] < 2):
+            lack = "model's output has no scores of two or more classes for each point"
+            if self._config.needs_classes:
+                raise InputError(f"The {lack}. Leave --save-labels out.")
+            return self._remark(f"the {lack}, so there are no labels")
+        classes, count = logits.argmax(1), logits.shape[1]
+        self._add(class_counts=tuple(np.bincount(classes, minlength=count).tolist()))
+        if batch is self._batches[-1][0]:
+            self._score(batch, labels.point_classes(batch, classes), count)
 
-    def _look_inside(self, model: str) -> None:
+    def _score(self, batch: VoxelBatch, predicted: Array, classes: int) -> None:
+        if self._config.needs_classes and (unseen := int((predicted == labels.NO_CLASS).sum())):
+            self._remark(
+                f"{unseen:,} points were dropped or lie outside the crop: their label is -1"
+            )
+        try:
+            if truth := labels.truth_of(batch.scan, classes, self._config.ignore_index):
+                accuracy = labels.accuracy_of(truth, predicted, classes)
+                self.note(accuracy=accuracy, miou=labels.mean_iou(accuracy))
+        except labels.UnfitLabels as error:
+            self._remark(f"there is no mIoU, because {error}")
+
+    def _look_inside(self, sides: Sides) -> None:
         log.info("Counting its operations, and timing its parts")
-        (seconds, voxels), counted = self._network.profile(model), self._network.count(model)
-        stages, kinds = break_down(counted, seconds)
-        whole, bops = summarise_cost(counted).flops, sum(kind.bops for kind in kinds)
+        network, model = sides.network, sides.model
+        (seconds, voxels), counted = network.profile(model), network.count(model)
+        stages, kinds = (
+            (by_top_module(counted, seconds), ())
+            if model == "own"
+            else break_down(counted, seconds)
+        )
+        cost, bops = summarise_cost(counted), sum(kind.bops for kind in kinds)
         size = self._add(
-            voxels_by_level=voxels, flops=whole - bops, bops=bops, stages=stages, kinds=kinds
+            voxels_by_level=voxels, flops=cost.flops - bops, bops=bops, stages=stages, kinds=kinds
         )
         if voxels[1:] and voxels[1] > _HARDLY_SHRINKS * voxels[0]:
             self._remark("the voxels hardly touch, which is costly. A larger --grid-size would fit")
-        assert size.latency_ms and size.logits is not None
-        ratio = paired_ratio(size.samples)
-        if model == "float":
-            share = ratio and ratio.inverse(whole / (2 * LAYER_SIZE**3))
-            self._add(gflops_per_s=whole / size.latency_ms.median / 1e6, matmul_share=share)
-            return
-        labels = self._network.logits("float").argmax(1), size.logits.argmax(1)
-        against_float = AgainstFloat(
-            float_flops=whole,
-            ops=whole - bops + bops // _BOPS_PER_OP,
-            label_agreement=float(np.equal(*labels).mean()),
-            float_latency_ms=latency_of([sample.reference.total_s for sample in size.samples]),
-            speed=ratio,
-            verdict=speed_verdict(ratio.interval, self._config.margin) if ratio else "inconclusive",
-        )
-        self._add(against_float=against_float)
+        if uncounted := dict.fromkeys(item.operator for item in cost.uncounted):
+            self._remark(f"the FLOPs leave out {', '.join(uncounted)}, for want of a formula")
+        assert size.latency_ms
+        if not bops:
+            self._add(gflops_per_s=cost.flops / size.latency_ms.median / 1e6)
+        self._pair(sides, size, cost.flops)
 
-    def _time_layers(self) -> tuple[LayerTime, ...]:
+    def _pair(self, sides: Sides, size: Measurement, operations: int) -> None:
+        config, other_ms = self._config, _latencies(size.samples)[0]
+        ratio = paired_ratio(
+            size.samples, PROCESS_SPREAD[config.allocator] if config.model else None
+        )
+        verdict = speed_verdict(ratio.interval, config.margin) if ratio else "inconclusive"
+        if sides.model == "float":
+            self._add(matmul_share=ratio and ratio.inverse(operations / (2 * LAYER_SIZE**3)))
+        elif sides.model == "own":
+            cost = summarise_cost(sides.ptv3.count("float"))
+            self._add(against_ptv3=AgainstPtv3(cost.flops, cost.params, other_ms, ratio, verdict))
+        else:
+            ops = (size.flops or 0) + (size.bops or 0) // _BOPS_PER_OP
+            agreement = float((sides.ptv3.logits("float").argmax(1) == size.classes).mean())
+            twin = AgainstFloat(operations, ops, agreement, other_ms, ratio, verdict)
+            self._add(against_float=twin)
+
+    def _time_layers(self, models: Sides) -> tuple[LayerTime, ...]:
         log.info("Timing one layer of %d×%d alone", LAYER_SIZE, LAYER_SIZE)
         config, rows, floats = self._config, [], []
         for layer in ("simulated", "packed"):
-            sides = [partial(self._network.time_layer, name) for name in ("float", layer)]
+            sides = [partial(models.ptv3.time_layer, name) for name in ("float", layer)]
             samples = list(
                 take_samples(sides, _LAYER_SCHEDULE, config.allocator, config.seed, _LAYER_BLOCK_S)
             )
@@ -162,8 +195,14 @@ class Measuring(Job[CloudResult]):
             rows.append(LayerTime(layer, latency, ratio and ratio.inverse()))
         return LayerTime("float", latency_of(floats)), *rows
 
-    def _remark(self, note: str) -> None:
-        self.note(notes=tuple(dict.fromkeys([*self.result.notes, note])))
+    def _remark(self, *notes: str) -> None:
+        self.note(notes=tuple(dict.fromkeys([*self.result.notes, *notes])))
+
+
+def _latencies(samples: Sequence[Sample]) -> list[Latency]:
+    """Return the reference's and the candidate's."""
+    rounds = [np.array(pairs) for pairs in by_round(samples)]
+    return [latency_over([pairs[:, side].tolist() for pairs in rounds]) for side in (0, 1)]
 
 
 def _sha256(*arrays: Array) -> str:

@@ -4,30 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from ...core.arrays import Array
 from ...core.job import Outcome
 from ...provenance.secrets import masked
 from ...report.cost_text import giga
 from ...report.page import COLOURS, embed, new_plot, png_source, render, written
-from ...report.terminal import figure
+from ...report.terminal import Table, figure
+from . import labels
 from . import report as cloud_text
 from .cloud import VoxelBatch
 from .config import CloudConfig
 from .configs.model import class_names
+from .label_files import labelled_file
+from .picture import draw_cloud
 from .result import CloudResult, Measurement, Share
 
 LOGITS_FILE, INPUT_FILE = "logits.npy", "input.npz"
-_MAX_DRAWN = 150_000
-_NAMED_CLASSES = 10
 
 
 class CloudViews:
-    """`batch` is the largest input. Of `LOGITS_FILE` and `INPUT_FILE`, only `wanted` are made."""
+    """`batch` is the largest input. Logits, input and labels are saved only if `wanted`."""
 
     def __init__(self, config: CloudConfig, batch: VoxelBatch, wanted: Sequence[str]) -> None:
         self._config, self._batch, self._wanted = config, batch, wanted
@@ -48,9 +45,14 @@ class CloudViews:
             sentences=sentences,
             latency=latency and [f"{figure(latency.median)} ms", cloud_text.latency_text(latency)],
             gflops=f"{giga(result.flops)} GFLOPs",
-            verdict=size and size.against_float and size.against_float.verdict,
+            verdict=size and size.pair and size.pair.verdict,
+            subject="your model"
+            if self._config.model
+            else "the binary model"
+            if result.binary
+            else "bfloat16",
+            classes=self._class_table(result),
             picture=picture and png_source(picture),
-            is_trained=self._config.weight is not None,
             plots=list(map(embed, plots)),
             tables=cloud_text.tables_of(result),
         )
@@ -59,52 +61,44 @@ class CloudViews:
         files: dict[str, str | bytes] = {"config.json": masked(self._config.settings.as_json())}
         if picture := self._picture(result):
             files["cloud.png"] = picture
-        if LOGITS_FILE in self._wanted and (logits := self._logits(result)) is not None:
-            files[LOGITS_FILE] = written(np.save, arr=logits)
-        if INPUT_FILE in self._wanted:
-            files[INPUT_FILE] = written(np.savez, **vars(self._batch))
+        size, batch = self._measured(result), self._batch
+        for name in self._wanted:
+            if name == INPUT_FILE:
+                arrays = batch.inputs(with_coord="coord" in batch.arrays)
+                files[name] = written(np.savez, **arrays, index=batch.index)
+            elif name == LOGITS_FILE and size:
+                files[name] = written(np.save, arr=size.logits)
+            elif size and size.classes is not None:
+                classes = labels.point_classes(batch, size.classes)
+                files[name] = labelled_file(name, batch.scan, self._config.input, classes)
         return files
 
-    def _logits(self, result: CloudResult) -> Array | None:
-        return result.sizes[-1].logits if result.num_points == len(self._batch.feat) else None
+    def _measured(self, result: CloudResult) -> Measurement | None:
+        """Return that of `batch`, once it has logits."""
+        is_last = result.num_points == len(self._batch.feat)
+        return result.sizes[-1] if is_last and result.sizes[-1].logits is not None else None
+
+    def _names(self, count: int) -> list[str]:
+        return class_names(self._config.settings, count)
+
+    def _class_table(self, result: CloudResult) -> Table:
+        scores = result.accuracy.iou if result.accuracy else ()
+        named = zip(self._names(len(scores)), scores, strict=True)
+        return [["class", "IoU"], *([name, f"{iou:.1%}"] for name, iou in named if iou is not None)]
 
     def _picture(self, result: CloudResult) -> bytes | None:
-        if self._png is None and (logits := self._logits(result)) is not None:
-            names = class_names(self._config.settings, logits.shape[1])
-            first = slice(self._batch.offset[0])  # of several clouds, which would overlap
-            drawn = _draw_cloud(self._batch.grid_coord[first], logits[first].argmax(1), names)
+        size, batch = self._measured(result), self._batch
+        if self._png is None and size and size.classes is not None:
+            count, classes = len(size.class_counts), {"Predicted": size.classes}
+            if truth := result.accuracy and labels.truth_of(
+                batch.scan, count, self._config.ignore_index
+            ):
+                classes["The file's labels"] = truth.labels[batch.index]
+            first = slice(batch.offset[0])  # of several clouds, which would overlap
+            classes = {title: values[first] for title, values in classes.items()}
+            drawn = draw_cloud(batch.grid_coord[first], classes, self._names(count))
             self._png = written(drawn.savefig, format="png", dpi=110)
         return self._png
-
-
-def _draw_cloud(grid: Array, labels: Array, names: Sequence[str]) -> Figure:
-    """Draw it from above and at a slant, far points first. Lower points are darker."""
-    counts = np.bincount(labels)
-    common = [label for label in np.argsort(-counts)[:_NAMED_CLASSES] if counts[label]]
-    colours = np.full((len(counts), 3), 0.75)
-    colours[common] = colormaps["tab10"](range(len(common)))[:, :3]
-    every = len(grid) // _MAX_DRAWN + 1
-    x, y, z = grid[::every].T.astype(float)
-    shades = colours[labels[::every]] * (0.6 + 0.4 * (z - z.min()) / (np.ptp(z) or 1))[:, None]
-    across, away = 0.87 * x - 0.5 * y, 0.5 * x + 0.87 * y
-    views = {
-        "From above": (x, y, z),
-        "At a slant": (across, 0.77 * away + 0.64 * z, 0.77 * z - 0.64 * away),
-    }
-    drawn = Figure(figsize=(9.6, 4.6), layout="constrained")
-    for axes, (title, (right, up, near)) in zip(drawn.subplots(1, 2), views.items(), strict=True):
-        order, side = near.argsort(), max(np.ptp(right), np.ptp(up), 30)
-        dot = max(330 / side, 1.2) ** 2
-        axes.scatter(right[order], up[order], dot, shades[order], marker="s", linewidths=0)
-        axes.set_title(title, loc="left", fontsize=11)
-        axes.set_aspect("equal", "datalim")
-        axes.set_axis_off()
-    marks = [Line2D([], [], color=colours[label], marker="s", linestyle="") for label in common]
-    texts = [f"{names[label][:24]}: {counts[label] / len(labels):.0%}" for label in common]
-    legend = drawn.legend(marks, texts, loc="outside lower center", ncols=5, frameon=False)
-    for text in legend.get_texts():
-        text.set(parse_math=False, fontsize=9)
-    return drawn
 
 
 def _stage_plot(stages: Sequence[Share]) -> Axes:
@@ -119,17 +113,24 @@ def _stage_plot(stages: Sequence[Share]) -> Axes:
     for shift, colour, (name, values) in zip(
         (-0.2, 0.2), COLOURS.values(), series.items(), strict=True
     ):
-        axes.bar(at + shift, 100 * values / values.sum(), 0.4, color=colour, label=name)
+        axes.bar(at + shift, 100 * values / (values.sum() or 1), 0.4, color=colour, label=name)
     axes.set_xticks(at, [stage.name for stage in stages], rotation=45, ha="right", fontsize=8)
     return axes
 
 
 def _runs_plot(size: Measurement) -> Axes:
-    axes = new_plot("Each timed run", "run", "ms")
-    sides = {"reference": "float", "candidate": "binary"} if size.bops else {"candidate": None}
+    axes = new_plot("Each timed run, process by process", "run", "ms")
+    names = (
+        ("PTv3", "your model")
+        if size.against_ptv3
+        else ("float32", "binary" if size.bops else "bfloat16")
+    )
+    sides = dict(zip(COLOURS, names, strict=True)) if size.pair else {"candidate": ""}
     for role, label in sides.items():
         times = [1000 * getattr(sample, role).total_s for sample in size.samples]
         axes.plot(range(1, len(times) + 1), times, ".", color=COLOURS[role], label=label)
+    for run in np.flatnonzero(np.diff([sample.round for sample in size.samples])):
+        axes.axvline(run + 1.5, color="0.85", linewidth=0.8)
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.locator_params(axis="x", integer=True)
     return axes

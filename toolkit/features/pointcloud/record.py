@@ -9,11 +9,16 @@ def cloud_record(result: CloudResult) -> Record:
     record = Record(params={"resolved.revision": result.revision})
     record.params["resolved.weights_sha256"] = result.weights_sha256 or "seeded"
     record.add("model/params_millions", result.params and result.params / 1e6)
+    if result.accuracy and result.miou is not None:
+        record.add("accuracy/miou_percent", 100 * result.miou)
+        record.add("accuracy/overall_percent", 100 * result.accuracy.overall)
+    if result.kernels:
+        record.tags["kernels"] = result.kernels
     for size in result.sizes:
         for key, value in _figures(size).items():
             record.add(key, value, size.num_points if result.sizes[1:] else 0)
-        if size.against_float:
-            record.tags["speed.verdict"] = size.against_float.verdict
+        if size.pair:
+            record.tags["speed.verdict"] = size.pair.verdict
     if result.binary:
         record.add("binary/packed_mb", result.binary.packed_bytes / 1e6)
         for row in result.binary.layer_alone:
@@ -39,11 +44,14 @@ def _figures(size: Measurement) -> dict[str, float | None]:
     if memory := size.memory:
         figures["memory/peak_resident_mb"] = memory.peak_resident_bytes / 1e6
         figures["memory/peak_gpu_mb"] = memory.peak_gpu_bytes and memory.peak_gpu_bytes / 1e6
-    if pair := size.against_float:
+    if twin := size.against_float:
+        kind = "binary" if size.bops else "bfloat16"
         figures |= {
-            "binary/gbops": size.bops and size.bops / 1e9,
-            "binary/float_latency_ms": pair.float_latency_ms.median,
-            "binary/label_agreement_percent": 100 * pair.label_agreement,
-            "speed/ratio": pair.speed.ratio if pair.speed else None,
+            "binary/gbops": size.bops / 1e9 if size.bops else None,
+            f"{kind}/float_latency_ms": twin.float_latency_ms.median,
+            f"{kind}/label_agreement_percent": 100 * twin.label_agreement,
         }
+    if ptv3 := size.against_ptv3:
+        figures |= {"ptv3/latency_ms": ptv3.latency_ms.median, "ptv3/gflops": ptv3.flops / 1e9}
+    figures["speed/ratio"] = size.pair.speed.ratio if size.pair and size.pair.speed else None
     return figures

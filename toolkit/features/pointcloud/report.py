@@ -14,14 +14,16 @@ from .result import Binary, CloudResult, Measurement, Share
 def title(config: CloudConfig) -> str:
     model = config.config_file.stem if config.config_file else "PTv3 ScanNet base"
     scan = config.input.name if config.input else "a generated room"
-    return f"{model}{', binary,' if config.binarize else ''} on {scan}"
+    form = "binary" if config.binarize else "" if config.dtype == "float32" else config.dtype
+    own = f"{config.model} against " if config.model else ""
+    return f"{own}{model}{f', {form},' if form else ''} on {scan}"
 
 
 def complaint(result: CloudResult) -> str | None:
     size = result.sizes[-1]
     if size.logits_rms is None or not size.logits_rms < float("inf"):
         return "the logits are not finite"
-    if size.against_float and size.against_float.verdict != "faster":
+    if result.binary and size.against_float and size.against_float.verdict != "faster":
         return f"the binary model is not faster, but {size.against_float.verdict}"
     return None
 
@@ -42,15 +44,30 @@ def sentences(config: CloudConfig, result: CloudResult) -> dict[str, str]:
     if config.weight and result.weights_sha256:
         weights = f"{config.weight.name} (SHA-256 {result.weights_sha256[:12]})"
     params = f"{result.params:,} parameters, " if result.params else ""
+    ptv3 = f"{config.design.type}, {weights}, revision {result.revision}"
+    own = result.feeding and f"{config.model} takes {result.feeding.arguments}; against "
+    kernels = f", {result.kernels} kernels" if result.kernels else ""
     return {
         "Cost": _cost_text(size) if size else "",
-        "Binary": _binary_text(result.binary, size) if result.binary and size else "",
+        "Binary" if result.binary else "Speed": _pair_text(result.binary, size) if size else "",
         "Throughput": _throughput_text(size) if size else "",
-        "Model": f"{params}{weights}, revision {result.revision}",
+        "Classes": _classes_text(result),
+        "Model": f"{params}{own or ''}{ptv3}",
         "Input": _input_text(result, size),
         "Set-up": f"{result.device.name if result.device else config.device}, "
-        f"threads: {config.threads}, float32, {config.allocator} allocator",
+        f"threads: {config.threads}, {config.dtype}, {config.allocator} allocator{kernels}",
     }
+
+
+def _classes_text(result: CloudResult) -> str:
+    parts = [f"they mean nothing, because {result.random_classes}"] if result.random_classes else []
+    if (accuracy := result.accuracy) and result.miou is not None:
+        parts.append(
+            f"mIoU {result.miou:.1%} over {sum(iou is not None for iou in accuracy.iou)} classes, "
+            f"accuracy {accuracy.overall:.1%} on {accuracy.points:,} points, taking the file's "
+            f"`{accuracy.labels}` as the model's class numbers"
+        )
+    return "; ".join(parts)
 
 
 def latency_text(latency: Latency | None) -> str:
@@ -59,17 +76,25 @@ def latency_text(latency: Latency | None) -> str:
     if latency.interval is None:
         return f"{figure(latency.median)} ms in one run"
     low, high = map(figure, latency.interval)
+    several = latency.processes > 1
     return (
-        f"median {figure(latency.median)} ms (95% interval {low} to {high}), "
+        f"median {figure(latency.median)} ms "
+        f"(95% interval {'for a rerun ' if several else ''}{low} to {high}), "
         f"mean {figure(latency.mean)}, deviation {figure(latency.deviation)}, "
-        f"p95 {figure(latency.p95)}, {latency.runs} runs"
+        f"p95 {figure(latency.p95)}, {latency.runs} runs in "
+        + (f"{latency.processes} processes" if several else "one process")
     )
 
 
 def _cost_text(size: Measurement) -> str:
     if size.flops is None:
         return ""
-    if not size.against_float:
+    if ptv3 := size.against_ptv3:
+        return (
+            f"{giga(size.flops)} GFLOPs. PTv3 has {giga(ptv3.flops)} GFLOPs and "
+            f"{ptv3.params:,} parameters"
+        )
+    if not (size.against_float and size.bops):
         return f"{giga(size.flops)} GFLOPs"
     return (
         f"{giga(size.flops)} GFLOPs and {giga(size.bops)} G binary operations, or "
@@ -78,15 +103,17 @@ def _cost_text(size: Measurement) -> str:
     )
 
 
-def _binary_text(binary: Binary, size: Measurement) -> str:
-    sizes = f"{figure(binary.float_bytes / 1e6)} MB to {figure(binary.packed_bytes / 1e6)} MB"
-    parts = [f"{binary.layers} layers, {sizes}, kernel: {binary.kernel}"]
-    if pair := size.against_float:
-        ratio = f" {ratio_text(pair.speed.ratio, pair.speed.interval)} times" if pair.speed else ""
-        against = (
-            f"{pair.verdict}:{ratio} the float model's {figure(pair.float_latency_ms.median)} ms"
-        )
-        parts = [against, f"{pair.label_agreement:.1%} of labels agree", *parts]
+def _pair_text(binary: Binary | None, size: Measurement) -> str:
+    parts, speed = [], size.pair and size.pair.speed
+    ratio = f"{ratio_text(speed.ratio, speed.interval)} times" if speed else "too few runs beside"
+    if ptv3 := size.against_ptv3:
+        parts.append(f"{ptv3.verdict}: {ratio} PTv3's {figure(ptv3.latency_ms.median)} ms")
+    if twin := size.against_float:
+        other = f"the float32 model's {figure(twin.float_latency_ms.median)} ms"
+        parts += [f"{twin.verdict}: {ratio} {other}", f"{twin.label_agreement:.1%} of labels agree"]
+    if binary:
+        sizes = f"{figure(binary.float_bytes / 1e6)} MB to {figure(binary.packed_bytes / 1e6)} MB"
+        parts.append(f"{binary.layers} layers, {sizes}, kernel: {binary.kernel}")
     return "; ".join(parts)
 
 
@@ -109,6 +136,8 @@ def _input_text(result: CloudResult, size: Measurement | None) -> str:
     text = f"{name}, {source.points:,} points"
     if size and size.voxels_by_level:
         text += f", voxels by level {' / '.join(f'{n:,}' for n in size.voxels_by_level)}"
+    elif size:
+        text += f", {size.num_points:,} voxels"
     times = {"reading": source.read_ms, "preprocessing": size and size.preprocess_ms}
     apart = [f"{name} {figure(ms)} ms" for name, ms in times.items() if isinstance(ms, float)]
     return f"{text}; apart from the latency: {', '.join(apart)}" if apart else text

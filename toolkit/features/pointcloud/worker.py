@@ -1,69 +1,120 @@
 """What the host may ask of the network in a worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...core.arrays import Array
+from ...core.arrays import Array, Tensors
+from ...core.errors import SamerunError
 from ...worker.breakdown import ModuleClock
 from ...worker.checkpoints import CheckpointReader
+from ...worker.failures import blame_user
 from ...worker.flops.count import Counted, count_macs
+from ...worker.protocols import ModelSpec
 from ...worker.runners.eager.adapter import Adapter
 from ...worker.stopwatch import Block, time_block, time_calls
 from .design import LAYER_SIZE, CloudDesign, Revision
-from .network import binary
-from .network.model import Search, Segmentor
-from .network.weights import load_weights
-from .network.xnor import Kernel
-from .result import Binary
+from .network import binary, feeding
+from .network.bits import BitProduct
+from .network.compiled import Library
+from .network.floats import use_kernels
+from .network.model import Search, Segmentor, in_bfloat16
+from .network.weights import Loaded, load_weights
+from .result import Binary, Feeding
 
 _GPU_PRODUCTS = 100  # in a block, because one is over in microseconds
+_FEELS_COLD_CACHES_S = 0.05
 
 
 class CloudWorker:
-    """Its models are `float`, and after `binarize` also `binary`."""
+    """Its models are `float` with a `binary` or a `bfloat16` twin, or else the user's `own`."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self._models: dict[str, nn.Module] = {}
-        self._logits: dict[str, Tensor] = {}
+        self._outputs: dict[str, Any] = {}
+        self._last_s: dict[str, float] = {}
         self._scales: dict[str, float] = {}
-        self._inputs: list[Tensor] = []
+        self._arrays: dict[str, Tensor] = {}
+        self._feeding: Feeding | None = None
+        self._seed = 0
+
+    def set_input(self, arrays: Tensors) -> None:
+        """They are `feat`, `grid_coord`, `offset`, and any others that a model needs."""
+        self._arrays = {name: self._adapter.tensor(array) for name, array in arrays.items()}
 
     def build(
         self, design: CloudDesign, revision: Revision, seed: int, weights: Path | None
-    ) -> tuple[int, int]:
-        """Return the number of its parameters, and of the binary layers in its weights."""
+    ) -> Loaded:
         torch.manual_seed(seed)
-        torch.set_grad_enabled(False)
-        model = Segmentor(design, revision).eval()
+        model, loaded = Segmentor(design, revision).eval(), Loaded({}, False)
         if weights:
             stored = CheckpointReader(self._adapter).state_dict(weights)
-            self._scales = load_weights(model, stored, weights)
+            loaded = load_weights(model, stored, weights)
+        self._scales = loaded.scales
         self._models["float"] = model.to(self._adapter.device)
-        return sum(parameter.numel() for parameter in model.parameters()), len(self._scales)
+        return loaded
 
-    def set_input(self, feat: Array, grid_coord: Array, offset: Array) -> None:
-        self._inputs = [self._adapter.tensor(array) for array in (feat, grid_coord, offset)]
+    @torch.no_grad()
+    def build_own(
+        self, spec: ModelSpec, seed: int, layout: str | None, features: Sequence[str]
+    ) -> Feeding:
+        model = self._models["own"] = (
+            self._adapter.build(spec, seed).to(self._adapter.device).eval()
+        )
+        self._seed, self._feeding = (
+            seed,
+            feeding.find_feeding(model, self._arrays, layout, features),
+        )
+        return self._feeding
 
-    def binarize(self, adds_bias: bool) -> Binary:
+    def params(self, model: str) -> int:
+        return sum(parameter.numel() for parameter in self._models[model].parameters())
+
+    def round_to_bfloat16(self) -> bool:
+        """Return whether the device has instructions for it."""
+        self._models["bfloat16"] = in_bfloat16(self._models["float"])
+        if self._adapter.device == "cuda":
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)
+
+    def compile_kernels(self, folder: Path) -> str | None:
+        """Return their name, or None if they cannot be built. The log then says why."""
+        try:
+            library = Library("floats", folder)
+        except SamerunError:
+            return None
+        for model in self._models.values():
+            use_kernels(model, library)
+        return library.name
+
+    @torch.no_grad()
+    def binarize(self, adds_bias: bool, folder: Path) -> Binary:
         """A layer without a scale takes it from the input, in one pass that is not timed."""
-        model = self._models["float"]
+        model, on_gpu = self._models["float"], self._adapter.device == "cuda"
+        self._product: binary.Product = (
+            binary.Int8Product() if on_gpu else BitProduct(Library("bits", folder))
+        )
         scales = self._scales or dict.fromkeys(binary.backbone_linears(model), 0.0)
         simulated = binary.simulated_twin(model, scales, adds_bias)
         if calibrated := sum(scale == 0 for scale in scales.values()):
-            simulated(*self._inputs)
+            simulated(*self._arguments())
         packed = self._models["binary"] = binary.packed_twin(simulated, self._product)
         sizes = binary.packed_bytes(model), binary.packed_bytes(packed)
         return Binary(self._product.name, len(scales), calibrated, *sizes)
 
     def time_model(self, model: str, calls: int) -> Block:
-        forward = partial(self._forward, model)
-        return time_block({"forward": forward}, self._adapter.synchronize, calls)
+        if self._last_s.get(model, 1) < _FEELS_COLD_CACHES_S:  # the other side has just had them
+            self._pass(model)()
+        block = time_block({"forward": self._pass(model)}, self._adapter.synchronize, calls)
+        self._last_s[model] = block.total_s
+        return block
 
     def time_layer(self, layer: str, calls: int) -> Block:
         """Time a square layer alone: `float`, `simulated` or `packed`."""
@@ -74,7 +125,8 @@ class CloudWorker:
 
     def logits(self, model: str) -> Array:
         """Return those of the last timed pass."""
-        return self._adapter.array(self._logits[model])
+        points = len(self._arrays["feat"])
+        return self._adapter.array(feeding.scores_in(self._outputs[model], points))
 
     def profile(self, model: str) -> tuple[dict[str, float], tuple[int, ...]]:
         """Return each module's own seconds in one more pass, and the voxels of each level."""
@@ -85,20 +137,30 @@ class CloudWorker:
             if isinstance(module, Search)
         ]
         clock = ModuleClock(self._adapter.lib, network, self._adapter.synchronize)
-        seconds = clock.time(partial(network, *self._inputs))
+        seconds = clock.time(self._pass(model))
         for hook in hooks:
             hook.remove()
         return seconds, tuple(voxels)
 
     def count(self, model: str) -> Counted:
-        return count_macs(self._models[model], self._inputs, {})
+        return count_macs(self._models[model], self._arguments(), {})
 
-    def _forward(self, model: str) -> None:
-        self._logits[model] = self._models[model](*self._inputs)
+    def _arguments(self) -> list[Any]:
+        if way := self._feeding:
+            self._adapter.seed(self._seed)  # such models often sample points at random
+            given = feeding.arguments(self._models["own"], way.layout, way.features, self._arrays)
+            return list(given.values())
+        return [self._arrays.get(name) for name in ("feat", "grid_coord", "offset", "coord")]
 
-    @cached_property
-    def _product(self) -> binary.Product:
-        return binary.Int8Product() if self._adapter.device == "cuda" else Kernel()
+    def _pass(self, model: str) -> Callable[[], None]:
+        arguments = self._arguments()
+        failure = "The model cannot run on the whole cloud", "Try a smaller --num-points."
+
+        def run() -> None:
+            with torch.no_grad(), blame_user(*failure) if self._feeding else nullcontext():
+                self._outputs[model] = self._models[model](*arguments)
+
+        return run
 
     @cached_property
     def _squares(self) -> Tensor:

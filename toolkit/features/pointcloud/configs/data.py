@@ -1,9 +1,10 @@
 """A config's validation set: the steps that prepare a scene, and the scenes on disk."""
 
 import json
+import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .sections import Section
 # They handle labels, types or the order of the rows, none of which bears on the logits.
 _WITHOUT_EFFECT = ("Copy", "ShufflePoint", "ToTensor", "Update", "Add")
 _PLAIN = ("NormalizeColor", "NormalizeCoord", "PositiveShift")
+DROPS = {"RandomDropColor": "color", "RandomDropNormal": "normal"}
 _USUAL_FEATURES = {
     3: ("coord",),
     4: ("coord", "strength"),
@@ -34,9 +36,12 @@ class Transform:
 
 
 def transforms_of(config: Section, channels: int, grid_size: float | None) -> list[Transform]:
-    """Return the steps, which end with `Collect`. Without any, they are ScanNet's."""
-    transforms = config.section("data").section("val").sections("transform")
-    steps = [step for step in map(_step, transforms) if step] or [
+    """Return the steps, which end with `Collect`. Without any, they are ScanNet's.
+
+    `grid_size` is in the units of the file, whatever `RandomScale` makes of those.
+    """
+    val = config.section("data").section("val")
+    steps = [step for step in map(_step, val.sections("transform")) if step] or [
         Transform("CenterShift", True),
         Transform("GridSample", _USUAL_GRID),
         Transform("CenterShift", False),
@@ -51,10 +56,22 @@ def transforms_of(config: Section, channels: int, grid_size: float | None) -> li
             f"The model takes {channels} channels, and the config's data.val.transform collects "
             f"{width}. Change its feat_keys, or give an .npz of ready features as --input."
         )
-    return [
-        replace(step, argument=grid_size or step.argument) if step.name == "GridSample" else step
-        for step in steps
-    ]
+    for at, step in enumerate(steps):
+        if grid_size and step.name == "GridSample":
+            steps[at] = Transform(step.name, grid_size * _scale_of(steps[:at]))
+    if val.get("type", str, "").endswith("ColorNormalDataset"):  # which gives zeros as both
+        steps[:0] = [Transform(name, (1.0, 1.0)) for name in DROPS]
+    return steps
+
+
+def voxel_side(steps: Sequence[Transform]) -> float:
+    """Return that of the coarsest grid, in the units of the file."""
+    grids = [(at, step) for at, step in enumerate(steps) if step.name == "GridSample"]
+    return float(max(step.argument / _scale_of(steps[:at]) for at, step in grids))
+
+
+def _scale_of(steps: Sequence[Transform]) -> float:
+    return math.prod(sum(s.argument[:2]) / 2 for s in steps if s.name == "RandomScale")
 
 
 def _step(transform: Section) -> Transform | None:
@@ -74,6 +91,17 @@ def _step(transform: Section) -> Transform | None:
             if (most := transform.get("point_max", int, 80_000)) < 1:
                 raise transform.fault("point_max", "must be over 0")
             return Transform(name, most)
+        case "RandomScale":
+            scale = transform.several("scale", float, (0.95, 1.05))
+            if len(scale) != 2 or not 1e-6 <= scale[0] <= scale[1] <= 1e6:
+                raise transform.fault("scale", "must list the least and the largest factor")
+            return Transform(name, (*scale, transform.get("anisotropic", bool, False)))
+        case "RandomDropColor" | "RandomDropNormal":
+            usual = {"drop_ratio": 0.2, "drop_application_ratio": 0.5}
+            shares = {key: transform.get(key, float, share) for key, share in usual.items()}
+            if odd := [key for key, share in shares.items() if not 0 <= share <= 1]:
+                raise transform.fault(odd[0], "must be 0 to 1")
+            return Transform(name, tuple(shares.values()))
         case "Collect":
             if not set(features := transform.several("feat_keys", str)) <= set(WIDTHS):
                 raise transform.fault("feat_keys", f"may list only {', '.join(WIDTHS)}")
@@ -95,7 +123,7 @@ def validation_scene(config: Section, scene: str, find: Callable[[str], Path]) -
     """Return the path of the scene with that name, or with that number in the sorted list."""
     val = config.section("data").section("val")
     kind, root = val.get("type", str, ""), val.get("data_root", str, "data/scannet")
-    if kind == "NuScenesDataset":
+    if kind.startswith("NuScenes"):
         raise InputError(f"nuScenes lists its scans in a pickle, which is not read. {_GIVE_INPUT}")
     if not os.path.isdir(folder := find(root)):
         raise InputError(
@@ -117,7 +145,7 @@ def validation_scene(config: Section, scene: str, find: Callable[[str], Path]) -
 
 
 def _scenes(root: Path, split: str, kind: str) -> list[Path]:
-    if kind == "SemanticKITTIDataset" and split == "val":
+    if kind.startswith("SemanticKITTI") and split == "val":
         return sorted(root.glob("dataset/sequences/08/velodyne/*.bin"))
     if (listing := root / split).is_file():
         try:
@@ -125,5 +153,5 @@ def _scenes(root: Path, split: str, kind: str) -> list[Path]:
             return sorted(root / name for name in names)
         except (ValueError, TypeError, RecursionError):
             raise InputError(f"{listing} is not a JSON list of the scenes' paths.") from None
-    found = listing.glob("[!.]*")
+    found = listing.glob("[!.]*/[!.]*" if kind.startswith("Waymo") else "[!.]*")
     return sorted(path for path in found if path.suffix == ".pth" or (path / "coord.npy").exists())

@@ -1,7 +1,7 @@
 """The layers of a PTv3 block. Their attributes are named as in Pointcept's checkpoints."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..design import CloudDesign
-from .levels import Patches
-from .neighbours import Pairs
+from .levels import Patches, Voxels
+from .neighbours import Neighbours
 
 
 class SparseConv(nn.Module):
@@ -23,10 +23,10 @@ class SparseConv(nn.Module):
         self.weight = nn.Parameter(weight.uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound)) if bias else None
 
-    def forward(self, x: Tensor, parts: Sequence[Pairs]) -> Tensor:
+    def forward(self, x: Tensor, neighbours: Neighbours) -> Tensor:
         taps = self.weight.flatten(1, 3).permute(1, 2, 0).unbind()  # each (in, out)
         sums = []
-        for pairs in parts:
+        for pairs in neighbours.pairs:
             read = x.index_select(0, pairs.neighbours)
             products = x.new_empty(len(read), len(self.weight))
             pieces = read.split_with_sizes(pairs.per_tap), products.split_with_sizes(pairs.per_tap)
@@ -38,7 +38,7 @@ class SparseConv(nn.Module):
         return y if self.bias is None else y.add_(self.bias)
 
     def declared_macs(self, inputs: Any, _output: Tensor) -> dict[str, int]:
-        pairs = sum(len(part.neighbours) for part in inputs[1])
+        pairs = int((inputs[1].table >= 0).sum())
         return {"sparse_conv": pairs * self.weight.shape[0] * self.weight.shape[-1]}
 
 
@@ -61,24 +61,61 @@ class RelativePositionBias(nn.Module):
         return (next(biases) + next(biases) + next(biases)).permute(0, 3, 1, 2)
 
 
+class Rotation(nn.Module):
+    """Rotary positions: each axis of `coord` turns a third of a head's channels."""
+
+    inv_freq: Tensor
+
+    def __init__(self, width: int, base: float) -> None:
+        super().__init__()
+        self.register_buffer("inv_freq", base ** -(torch.arange(width // 6) / (width // 6)))
+
+    def forward(self, x: Tensor, coord: Tensor) -> None:
+        """Turn `x`, of shape (N, heads, width), in place."""
+        angles = coord[:, :, None, None] * self.inv_freq  # (N, axes, 1, frequencies)
+        cos, sin = angles.cos(), angles.sin()
+        cos, sin = torch.cat([cos, cos], 2).flatten(1), torch.cat([-sin, sin], 2).flatten(1)
+        partners = torch.arange(x.shape[2], device=x.device).view(3, 2, -1).flip(1).flatten()
+        turned = x.gather(2, partners.expand_as(x)) * sin[:, None]
+        torch.addcmul(turned, x, cos[:, None], out=x)
+
+    def declared_macs(self, _inputs: Any, _output: None) -> dict[str, int]:
+        return {}  # the angles would count as an outer product
+
+
 class Attention(nn.Module):
-    def __init__(self, design: CloudDesign, channels: int, heads: int, patch_size: int) -> None:
+    def __init__(
+        self, design: CloudDesign, channels: int, heads: int, patch_size: int, rotates: bool = False
+    ) -> None:
         super().__init__()
         self.heads, self.scale = heads, design.qk_scale or None
         self.qkv = nn.Linear(channels, 3 * channels, bias=design.qkv_bias)
         self.proj = nn.Linear(channels, channels)
         self.rpe = RelativePositionBias(patch_size, heads) if design.enable_rpe else None
+        self.rope = Rotation(channels // heads, design.rope_base) if rotates else None
+        self.products: nn.Module = PatchProducts()
 
-    def forward(self, x: Tensor, patches: Patches, grid: Tensor) -> Tensor:
-        qkv, attended = self.qkv(x), []
-        for rows in patches.groups:
-            group = qkv.index_select(0, rows.flatten()).view(*rows.shape, 3, self.heads, -1)
-            q, k, v = group.permute(2, 0, 3, 1, 4)  # each (patches, heads, length, channels)
-            bias = None if self.rpe is None else self.rpe(grid[rows])
-            y = F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
-            attended.append(y.transpose(1, 2).reshape(rows.numel(), -1))
-        output: Tensor = self.proj(torch.cat(attended).index_select(0, patches.places))
+    def forward(self, x: Tensor, patches: Patches, voxels: Voxels) -> Tensor:
+        qkv = self.qkv(x).view(len(x), 3, self.heads, -1)
+        if self.rope is not None:
+            self.rope(qkv[:, :2].flatten(1, 2), voxels.coord)
+        biases = (self.rpe and self.rpe(voxels.grid[rows]) for rows in patches.groups)
+        output: Tensor = self.proj(self.products(qkv, patches, self.scale, biases))
         return output
+
+
+class PatchProducts(nn.Module):
+    def forward(
+        self, qkv: Tensor, patches: Patches, scale: float | None, biases: Iterable[Tensor | None]
+    ) -> Tensor:
+        """From (N, 3, heads, width) to (N, channels). There is a bias for each group of patches."""
+        attended = []
+        for rows, bias in zip(patches.groups, biases, strict=True):
+            group = qkv.index_select(0, rows.flatten()).view(*rows.shape, *qkv.shape[1:])
+            q, k, v = group.permute(2, 0, 3, 1, 4)  # each (patches, heads, length, width)
+            y = F.scaled_dot_product_attention(q, k, v, bias, scale=scale)
+            attended.append(y.transpose(1, 2).reshape(rows.numel(), -1))
+        return torch.cat(attended).index_select(0, patches.places)
 
 
 class Mlp(nn.Module):
@@ -91,27 +128,42 @@ class Mlp(nn.Module):
         return output
 
 
+class LayerScale(nn.Module):
+    def __init__(self, channels: int, initial: float) -> None:
+        super().__init__()
+        self.gamma = nn.Parameter(torch.full((channels,), initial))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mul_(self.gamma)
+
+
 class AttentionBlock(nn.Module):
-    def __init__(self, design: CloudDesign, channels: int, heads: int, patch_size: int) -> None:
+    def __init__(
+        self, design: CloudDesign, channels: int, heads: int, patch_size: int, rotates: bool = False
+    ) -> None:
         super().__init__()
         self.pre_norm = design.pre_norm
         conv = SparseConv(channels, channels, 3, bias=True)
         self.cpe = nn.ModuleList([conv, nn.Linear(channels, channels), nn.LayerNorm(channels)])
         self.norm1 = nn.Sequential(nn.LayerNorm(channels))
-        self.attn = Attention(design, channels, heads, patch_size)
+        self.attn = Attention(design, channels, heads, patch_size, rotates)
         self.norm2 = nn.Sequential(nn.LayerNorm(channels))
         self.mlp = nn.Sequential(Mlp(channels, int(channels * design.mlp_ratio)))
+        scales = [] if design.layer_scale is None else [design.layer_scale]
+        self.ls1, self.ls2 = (
+            nn.Sequential(*(LayerScale(channels, scale) for scale in scales)) for _ in range(2)
+        )
 
     def forward(
-        self, x: Tensor, conv_input: Tensor, pairs: Sequence[Pairs], patches: Patches, grid: Tensor
+        self, x: Tensor, conv_input: Tensor, near: Neighbours, patches: Patches, voxels: Voxels
     ) -> tuple[Tensor, Tensor]:
         """Return the output, and what v1.5.1 hands to the next block's convolution."""
         conv, linear, norm = self.cpe
-        x = norm(linear(conv(conv_input, pairs))).add_(x)
+        x = norm(linear(conv(conv_input, near))).add_(x)
         if self.pre_norm:
-            x += self.attn(self.norm1(x), patches, grid)
-            branch = self.mlp(self.norm2(x))
+            x += self.ls1(self.attn(self.norm1(x), patches, voxels))
+            branch = self.ls2(self.mlp(self.norm2(x)))
             return x.add_(branch), branch
-        x = self.norm1(x + self.attn(x, patches, grid))
-        x = self.norm2(x + self.mlp(x))
+        x = self.norm1(x + self.ls1(self.attn(x, patches, voxels)))
+        x = self.norm2(x + self.ls2(self.mlp(x)))
         return x, x

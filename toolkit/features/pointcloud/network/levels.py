@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..design import curve_depth
 from .curves import encode
 
 
@@ -16,6 +17,7 @@ class Voxels:
     cloud: Tensor  # (N,) the index in the batch
     codes: Tensor  # (N,) along the z curve
     depth: int
+    coord: Tensor | None = None  # (N, 3), for rotary positions
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,18 @@ class Patches:
     places: Tensor  # (N,) each row's own place, when all groups are laid end to end
 
 
-def serialise(grid: Tensor, offset: Tensor, depth: int) -> tuple[Voxels, Tensor]:
+def serialise(
+    grid: Tensor, offset: Tensor, depth: int, coord: Tensor | None = None
+) -> tuple[Voxels, Tensor]:
     """Return the finest level, and the input's row for each of its rows."""
     sizes = offset.diff(prepend=offset.new_zeros(1))
     cloud = torch.repeat_interleave(sizes, output_size=len(grid))
     codes, rows = encode(grid, cloud, depth, "z").sort()
-    return Voxels(grid[rows], cloud, codes, depth), rows
+    return Voxels(grid[rows], cloud, codes, depth, None if coord is None else coord[rows]), rows
 
 
 def coarsen(fine: Voxels, stride: int) -> tuple[Voxels, Tensor]:
-    """Return the next level, and its row for each fine row. Those never go down."""
+    """Return m1's next level, which inherits its depth, and its row for each fine row."""
     shift = stride.bit_length() - 1
     if shift > fine.depth:
         shift = 0
@@ -42,6 +46,19 @@ def coarsen(fine: Voxels, stride: int) -> tuple[Voxels, Tensor]:
     )
     first = sizes.cumsum(0) - sizes
     return Voxels(fine.grid[first] >> shift, fine.cloud[first], codes, fine.depth - shift), cluster
+
+
+def regrid(fine: Voxels, stride: int) -> tuple[Voxels, Tensor]:
+    """The same for m2 and m3, which take any stride, and serialise each level afresh."""
+    cells = fine.grid // stride
+    depth = curve_depth(int(cells.max()), "current")
+    codes = encode(cells, fine.cloud, depth, "z")
+    codes, cluster, sizes = torch.unique(codes, return_inverse=True, return_counts=True)
+    order = cluster.argsort(stable=True)
+    first, coord = order[sizes.cumsum(0) - sizes], fine.coord
+    if coord is not None:
+        coord = torch.segment_reduce(coord[order], "mean", lengths=sizes)
+    return Voxels(cells[first], fine.cloud[first], codes, depth, coord), cluster
 
 
 def cut_patches(voxels: Voxels, order: str, size: int, flash: bool, max_rows: int) -> Patches:

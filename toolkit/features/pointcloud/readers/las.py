@@ -1,5 +1,6 @@
 """LAS and LAZ, through laspy."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import laspy
@@ -7,7 +8,10 @@ import numpy as np
 
 from ....core.errors import InputError, one_line
 from ..cloud import Scan, check_count, cut_short
-from .fields import scan_of
+from .fields import LABEL_NAMES, scan_of
+
+_FIELDS = "x", "y", "z", "red", "green", "blue", "intensity", *LABEL_NAMES
+_UNCLASSIFIED = 1  # and 0 is "never classified"
 
 
 def read_las(path: Path) -> Scan:
@@ -25,7 +29,8 @@ def read_las(path: Path) -> Scan:
     except Exception as error:  # laspy and its decompressor have many kinds
         raise InputError(f"{path} is cut short or damaged ({one_line(error)}).") from error
     present = {"x", "y", "z", *header.point_format.dimension_names}
-    names = (
-        name for name in ("x", "y", "z", "red", "green", "blue", "intensity") if name in present
-    )
-    return scan_of(path, f"LAS {header.version}", {name: np.array(points[name]) for name in names})
+    columns = {name: np.array(points[name]) for name in _FIELDS if name in present}
+    if columns["classification"].max() <= _UNCLASSIFIED:
+        del columns["classification"]
+    scan = scan_of(path, f"LAS {header.version}", columns)
+    return replace(scan, withheld=np.array(points["withheld"], bool))

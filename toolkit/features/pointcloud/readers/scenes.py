@@ -10,6 +10,7 @@ from ....core.arrays import Array
 from ....core.errors import InputError
 from ..cloud import WIDTHS, Scan, VoxelBatch, check_count
 from ..design import MAX_DEPTH
+from .fields import LABEL_NAMES, labels_among
 
 MAX_CLOUDS = 4096
 
@@ -17,7 +18,7 @@ MAX_CLOUDS = 4096
 def read_scene_folder(folder: Path) -> Scan:
     if not (folder / "coord.npy").is_file():
         raise InputError(f"{folder} is no scene: it has no coord.npy. Give one scene's folder.")
-    files = {name: folder / f"{name}.npy" for name in WIDTHS}
+    files = {name: folder / f"{name}.npy" for name in (*WIDTHS, *LABEL_NAMES)}
     found = {n: [*read_arrays(file, n).values()][0] for n, file in files.items() if file.exists()}  # noqa: RUF015
     return scene_of(folder, "Pointcept scene", found)
 
@@ -31,7 +32,8 @@ def scene_of(path: Path, format: str, arrays: Mapping[str, Array]) -> Scan:
     count = len(np.atleast_1d(arrays["coord"]))
     check_count(count, path)
     known = (name for name in WIDTHS if name in arrays)
-    return Scan(format, {n: _table(path, n, arrays[n], count, WIDTHS[n]) for n in known})
+    tables = {name: _table(path, name, arrays[name], count, WIDTHS[name]) for name in known}
+    return Scan(format, tables, labels=labels_among(arrays))
 
 
 def ready_batch(path: Path, arrays: Mapping[str, Array]) -> VoxelBatch:
@@ -57,7 +59,13 @@ def ready_batch(path: Path, arrays: Mapping[str, Array]) -> VoxelBatch:
     keys = np.repeat(np.arange(len(sizes)), sizes) << 48 | grid @ [1 << 32, 1 << 16, 1]
     if twice := count - len(np.unique(keys)):
         raise InputError(f"{path}: {twice:,} rows repeat a voxel of their cloud. Keep one of each.")
-    return VoxelBatch(feat, grid, offset.astype(np.int64), np.arange(count))
+    coord = _table(path, "coord", arrays.get("coord", grid), count, 3)
+    scan, rows = (
+        Scan("ready input", {"coord": coord}, labels=labels_among(arrays)),
+        np.arange(count),
+    )
+    given = {"coord": coord.astype(np.float32)} if "coord" in arrays else {}
+    return VoxelBatch(feat, grid, offset.astype(np.int64), rows, given, scan, rows)
 
 
 def _table(path: Path, name: str, array: Array, rows: int, width: int) -> Array:

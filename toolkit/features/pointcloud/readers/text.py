@@ -9,7 +9,7 @@ from pathlib import Path
 from ....core.errors import InputError
 from ....core.files import text_lines
 from ..cloud import Scan, cut_short
-from .fields import KNOWN_NAMES
+from .fields import KNOWN_NAMES, LABEL_NAMES
 from .rows import parse_rows
 from .tables import read_table
 
@@ -22,6 +22,7 @@ _WORD = re.compile(r"[^\s,;|\"']+")
 _UNIT = re.compile(r"(?<=[^\W\d]) ?(\(.*?\)|\[.*?\])")
 _NO_VALUE = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)")  # as spreadsheets write it
 _LIKE_A_NUMBER = re.compile(r"(?i)\W?([\d.]+(e[-+]?\d+)?|nan|inf\w*)\W?")
+_CLASS_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"\d,\d+\s+[-+\d]|\d\s+[-+]?\d+,\d")
 
 
@@ -33,6 +34,7 @@ def read_text(path: Path, names: Sequence[str] | None) -> Scan:
     names = names or (_names(heading, separator, cells) if heading else None)
     width = len(names or _trimmed(cells, 0))
     skipped = [at for at, name in enumerate(names or ()) if name.lower() not in KNOWN_NAMES]
+    labels = [at for at, name in enumerate(names or ()) if name.lower() in LABEL_NAMES]
 
     def numbers() -> Iterator[Line]:
         for number, line in chain([first], lines):
@@ -40,7 +42,9 @@ def read_text(path: Path, names: Sequence[str] | None) -> Scan:
                 continue
             if any(row := _trimmed(_cells(line.partition("#")[0], separator), width)):
                 for at in skipped if len(row) == width else ():
-                    row[at] = "0"  # it may be a word, such as a class
+                    row[at] = "0"  # it may be a word
+                for at in labels if len(row) == width else ():
+                    row[at] = row[at] if _CLASS_NUMBER.fullmatch(row[at]) else "nan"
                 text = " ".join([cell or "nan" for cell in row])
                 # Where something else parts the numbers, a comma is the decimal sign.
                 yield number, text if separator == "," else text.replace(",", ".")
