@@ -15,7 +15,7 @@ from .rig import CHECKS, attempt, outcome
 
 FORMAT_VERSION = 1
 LIMIT_S = 560  # for all checks, so that the command ends within ten minutes
-_SHARED_S = 240  # of that, for those that run side by side
+_SHARED_PART = 0.45  # of that, for those that run side by side, if timed ones follow
 _PACKAGES = "torch", "jax", "flax", "onnxruntime", "onnxruntime-gpu", "numpy"
 _ASK_CARD = "import torch; print(torch.cuda.get_device_name())"
 
@@ -39,7 +39,10 @@ def in_processes(names, device, logs, limit_s):
     started, cores = time.monotonic(), os.cpu_count() or 1
     timed = [name for name in names if CHECKS[name].is_timed]
     shared = [name for name in names if name not in timed]
-    turns = [(shared, min(_SHARED_S, limit_s)), *(([name], limit_s) for name in timed)]
+    turns = [
+        (shared, limit_s * (_SHARED_PART if timed else 1)),
+        *(([name], limit_s) for name in timed),
+    ]
     for group, end_s in (turn for turn in turns if turn[0]):
         size = max(1, min(len(group), cores // 2))
         # Leaving it ends the checks that are late, and their workers die with them.
@@ -49,7 +52,7 @@ def in_processes(names, device, logs, limit_s):
                 try:
                     yield name, result.get(max(0, started + end_s - time.monotonic()))
                 except multiprocessing.TimeoutError:
-                    yield name, outcome(f"it had not ended after {end_s:g} s. Run it alone")
+                    yield name, outcome(f"it had not ended after {end_s:g} s. Raise --limit")
 
 
 def main():

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import linen, nnx
+from jax.extend.core import get_opaque_trace_state
 
 from ....core.arrays import Inputs, arrays_of, map_inputs
 from ....core.errors import InputError
@@ -160,7 +161,7 @@ class Model:
 
     def run(self, values: Values, arguments: Arguments, how: How) -> tuple[Any, Values, bool]:
         """Return what the model returns, the values afterwards, and whether it drew numbers."""
-        level, running = jax.core.get_opaque_trace_state(), [""]
+        level, running = get_opaque_trace_state(), [""]
 
         def route(layer: str, module: Any, forward: Any, args: Any, kwargs: Any) -> Any:
             how.sees(layer, module, args, kwargs)
@@ -171,7 +172,7 @@ class Model:
             running.append(layer)
             try:
                 # Within a transform there are no values, so such a call is its caller's code.
-                if how.watch and jax.core.get_opaque_trace_state() == level:
+                if how.watch and get_opaque_trace_state() == level:
                     return how.watch(layer, forward, args, kwargs)
                 return forward(*args, **kwargs)
             finally:
