@@ -1,12 +1,17 @@
-"""How near PTv3 comes to the machine's rate, how it scales, and what binary layers gain.
+"""How near PTv3 comes to the machine's rate, how it scales, and whether its interval holds.
 
-Each figure is a ratio of two things timed in pairs. The scene is `n19850` of
+Each figure of speed is a ratio of two things timed in pairs. The scene is `n19850` of
 $SAMERUN_TEST_DATA/clouds/scannet_base_grids.npz, or else a generated room of that many voxels.
 """
 
+import argparse
+import json
 import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -26,26 +31,31 @@ from toolkit.measure.latency import Schedule, latency_of, paired_ratio, take_sam
 from toolkit.report.terminal import ratio_text
 
 CONFIG = Section(scannet_base())
-
-
-def room(voxels):
-    scan = generate_room(220_000, 0.02, seed=0)
-    return prepare(scan, transforms_of(CONFIG, 6, None), "current", voxels, seed=0)[0].grid_coord
+AVX2 = {"ATEN_CPU_CAPABILITY": "avx2"}
+AVX2 |= dict.fromkeys(("MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2")
+RERUNS = 10
 
 
 def scene():
     if data := os.environ.get("SAMERUN_TEST_DATA"):
         return np.load(Path(data, "clouds", "scannet_base_grids.npz"))["n19850"].astype(np.int64)
     print("SAMERUN_TEST_DATA is not set, so the scene is a generated room")
-    return room(19_850)
+    scan = generate_room(30_000, 0.02, seed=0)
+    return prepare(scan, transforms_of(CONFIG, 6, None), "current", 19_850, seed=0)[0].grid_coord
 
 
-def set_up(worker, grid):
+def set_up(worker, grid, builds=None, twins=False):
+    """Without `builds`, the kernels are PyTorch's."""
     network = worker.attach(make_worker)
-    network.build(design_of(CONFIG), "current", seed=0, weights=None)
-    worker.session.steady_allocator()
     feat = np.random.default_rng(0).normal(size=(len(grid), 6)).astype(np.float32)
-    network.set_input(feat, grid, offset=np.array([len(grid)]))
+    network.set_input({"feat": feat, "grid_coord": grid, "offset": np.array([len(grid)])})
+    network.build(design_of(CONFIG), "current", seed=0, weights=None)
+    if twins:
+        print("bfloat16 in hardware:", network.round_to_bfloat16())
+    kernels = builds and network.compile_kernels(builds)
+    if twins:
+        print(f"kernels: {kernels}, and {network.binarize(False, builds).kernel}")
+    worker.session.steady_allocator()
     return network
 
 
@@ -73,29 +83,61 @@ def report(title, sides, runs, times=1.0):
     print(f"{title}: {shown}, from {first:.2f} and {second:.2f} ms", flush=True)
 
 
-def main(pool):
-    spec = partial(WorkerSpec, "benchmark", BACKENDS["torch"], timeout_s=600)
-    with pool.running([spec(1), spec(2)]) as workers:
-        one, two = networks = [set_up(worker, scene()) for worker in workers]
-        (kernel,) = {network.binarize(adds_bias=False).kernel for network in networks}
-        products = flops(one) / (2 * LAYER_SIZE**3)
-        report("share of the matrix rate", [layer(one, "float"), model(one)], 20, products)
-        report("two threads' speed-up", [model(one), model(two)], 40)
+def speed(folder, variables):
+    pool, grid = Pool(folder), scene()
+    spec = partial(WorkerSpec, "benchmark", BACKENDS["torch"], timeout_s=600, variables=variables)
+    with pool.running([spec(1), spec(2), spec(1)]) as workers:
+        one, two = set_up(workers[0], grid, folder, twins=True), set_up(workers[1], grid, folder)
+        plain, products = set_up(workers[2], grid), flops(one) / (2 * LAYER_SIZE**3)
+        for title, network in (
+            ("one thread", one),
+            ("two threads", two),
+            ("--kernels torch", plain),
+        ):
+            sides = layer(network, "float"), model(network)
+            report(f"share of the matrix rate, {title}", sides, 15, products)
+        report("two threads' speed-up", [model(one), model(two)], 15)
         report("the same for the product", [layer(one, "float"), layer(two, "float")], 60)
-        print("kernel:", kernel)
-        for threads, network in enumerate(networks, 1):
-            for name in ("packed", "simulated"):
-                sides = layer(network, "float"), layer(network, name)
-                report(f"{name} layer's speed-up, {threads} threads", sides, 30)
-        report("binary model's speed-up", [model(one), model(one, "binary")], 20)
-    with pool.running([spec(2), spec(2)]) as workers:
-        small, large = map(set_up, workers, (room(20_000), room(200_000)))
-        sides = model(large), model(small)
-        report("time per FLOP, 200,000 over 20,000 voxels", sides, 8, flops(small) / flops(large))
-        peak = workers[1].session.peak_resident_bytes()
-        print(f"peak memory at 200,000 voxels: {peak / 1e9:.2f} GB")
+        for name in ("packed", "simulated"):
+            report(f"{name} layer's speed-up", [layer(one, "float"), layer(one, name)], 60)
+        report("binary model's speed-up", [model(one), model(one, "binary")], 15)
+        seconds = one.profile("binary")[0]
+        for part in ("attn.products", "cpe.0"):
+            share = sum(s for n, s in seconds.items() if n.endswith(part)) / sum(seconds.values())
+            print(f"  of its time, {part} takes {share:.0%}")
+        if not variables:
+            report("bfloat16 model's speed-up", [model(one), model(one, "bfloat16")], 15)
+    # Ten copies side by side, each on a multiple of the coarsest voxel.
+    tenfold = np.vstack([grid + np.array([512 * copy, 0, 0]) for copy in range(10)])
+    with pool.running([spec(1), spec(1)]) as workers:
+        small, large = set_up(workers[0], grid, folder), set_up(workers[1], tenfold, folder)
+        report("time at ten times the points", [model(large), model(small)], 5)
+        peaks = [f"{worker.session.peak_resident_bytes() / 1e9:.2f} GB" for worker in workers]
+        print(f"peak memory: {' and '.join(peaks)}. FLOPs: {flops(large) / flops(small):.2f} times")
 
+
+def reruns(folder):
+    command = [sys.executable, "-m", "samerun", "pointcloud", "--num-points=5000", "--json"]
+    runs = [
+        json.loads(subprocess.check_output(command, cwd=folder))["latency_ms"]
+        for _ in range(RERUNS)
+    ]
+    held = [a["interval"][0] <= b["median"] <= a["interval"][1] for a, b in permutations(runs, 2)]
+    half = np.median([np.log(run["interval"][1] / run["interval"][0]) / 2 for run in runs])
+    print(f"the interval holds {sum(held)} of {len(held)} other runs' medians, at ±{half:.1%}")
+
+
+PARTS = {
+    "native": lambda folder: speed(folder, {}),
+    "avx2": lambda folder: speed(folder, AVX2),
+    "reruns": reruns,
+}
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Pool(Path(folder)))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
+    only = parser.parse_args().only
+    for name in [only] if only else PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            print(f"== {name}")
+            PARTS[name](Path(scratch))

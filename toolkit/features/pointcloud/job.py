@@ -150,13 +150,12 @@ class Measuring(Job[CloudResult]):
             else break_down(counted, seconds)
         )
         cost, bops = summarise_cost(counted), sum(kind.bops for kind in kinds)
+        self._add(uncounted=tuple(dict.fromkeys(item.operator for item in cost.uncounted)))
         size = self._add(
             voxels_by_level=voxels, flops=cost.flops - bops, bops=bops, stages=stages, kinds=kinds
         )
         if voxels[1:] and voxels[1] > _HARDLY_SHRINKS * voxels[0]:
             self._remark("the voxels hardly touch, which is costly. A larger --grid-size would fit")
-        if uncounted := dict.fromkeys(item.operator for item in cost.uncounted):
-            self._remark(f"the FLOPs leave out {', '.join(uncounted)}, for want of a formula")
         assert size.latency_ms
         if not bops:
             self._add(gflops_per_s=cost.flops / size.latency_ms.median / 1e6)

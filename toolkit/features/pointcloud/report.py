@@ -90,10 +90,9 @@ def _cost_text(size: Measurement) -> str:
     if size.flops is None:
         return ""
     if ptv3 := size.against_ptv3:
-        return (
-            f"{giga(size.flops)} GFLOPs. PTv3 has {giga(ptv3.flops)} GFLOPs and "
-            f"{ptv3.params:,} parameters"
-        )
+        lacking = f", without {', '.join(size.uncounted)} (no formula)" if size.uncounted else ""
+        theirs = f"PTv3 has {giga(ptv3.flops)} GFLOPs and {ptv3.params:,} parameters"
+        return f"{giga(size.flops)} GFLOPs{lacking}. {theirs}"
     if not (size.against_float and size.bops):
         return f"{giga(size.flops)} GFLOPs"
     return (

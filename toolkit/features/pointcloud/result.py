@@ -59,6 +59,7 @@ class Measurement:
     voxels_by_level: tuple[int, ...] = ()
     flops: int | None = None
     bops: int | None = None
+    uncounted: tuple[str, ...] = ()  # operators without a formula
     stages: tuple[Share, ...] = ()
     kinds: tuple[Share, ...] = ()
     gflops_per_s: float | None = None
