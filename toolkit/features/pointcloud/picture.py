@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from ...core.arrays import Array
 
 _MAX_DRAWN = 150_000
-_NAMED_CLASSES = 10
+_COLOURS = 0, 1, 2, 3, 4, 5, 6, 8, 9  # of tab10, without its grey
 
 
 def draw_cloud(grid: Array, classes: Mapping[str, Array], names: Sequence[str]) -> Figure:
@@ -21,9 +21,9 @@ def draw_cloud(grid: Array, classes: Mapping[str, Array], names: Sequence[str]) 
     """
     counts = [np.bincount(values[values >= 0], minlength=len(names)) for values in classes.values()]
     largest = np.max(counts, axis=0)
-    common = [label for label in np.argsort(-largest)[:_NAMED_CLASSES] if largest[label]]
+    common = [label for label in np.argsort(-largest)[: len(_COLOURS)] if largest[label]]
     colours = np.full((len(names) + 1, 3), 0.85)  # the last is for -1
-    colours[common] = colormaps["tab10"](range(len(common)))[:, :3]
+    colours[common] = colormaps["tab10"](_COLOURS[: len(common)])[:, :3]
     every = len(grid) // _MAX_DRAWN + 1
     x, y, z = grid[::every].T.astype(float)
     light = (0.6 + 0.4 * (z - z.min()) / (np.ptp(z) or 1))[:, None]
