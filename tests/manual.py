@@ -85,6 +85,7 @@ def write_files(folder):
     for name in ("net.py", "port.py"):
         (folder / name).write_text(_MODEL)
     git(folder, "init", "add net.py tiny.py", *["commit --allow-empty -m start"] * 3)
+    shutil.copy(ROOT / "examples/pointcloud/net.py", folder / "segmenter.py")
     (folder / "train.py").write_text(_TRAINING)
     shapes = {"0.weight": (4, 3, 3, 3), "0.bias": (4,), "4.weight": (5, 16), "4.bias": (5,)}
     torch.save({name: torch.randn(shape) / 4 for name, shape in shapes.items()}, folder / "net.pt")

@@ -76,7 +76,19 @@ def check_pull_request(reader):
     assert "❌ slower" in (reader.folder / "comment.md").read_text()
 
 
-FURTHER_CHECKS = {"recogniser": check_recogniser, "pull-request": check_pull_request}
+def check_pointcloud(reader):
+    before, after = (text for line, text in reader.printed.items() if line.startswith("samerun"))
+    assert float(re.search(r"(?m)^search +\S+ +([\d.]+)%", before)[1]) > 50
+    peaks = [int(re.search(r"peak RAM (\d+) MB", text)[1]) for text in (before, after)]
+    assert peaks[0] - peaks[1] > 200  # 8,000 squared distances take 256 MB
+    assert b" label\n" in (reader.folder / "room.ply").read_bytes()[:1000]
+
+
+FURTHER_CHECKS = {
+    "recogniser": check_recogniser,
+    "pull-request": check_pull_request,
+    "pointcloud": check_pointcloud,
+}
 
 
 @pytest.mark.thorough
