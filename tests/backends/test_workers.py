@@ -37,6 +37,11 @@ def test_loss_and_first_update_follow_their_formulas(workers):
         assert update == pytest.approx(-1e-3 * gradient / (abs(gradient) + 1e-8), rel=1e-6)
 
 
+def test_a_pytorch_model_on_the_default_candidate_is_told_to_choose_another(workers):
+    with pytest.raises(InputError, match="For a PyTorch model, give another --candidate"):
+        build(workers[1], ModelSource("build", ROOT / "examples/port/net.py"))
+
+
 def test_the_wrong_input_shape_is_the_users_mistake(workers):
     for worker in workers:
         build(worker, tiny("clean"))

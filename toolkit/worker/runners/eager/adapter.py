@@ -129,6 +129,8 @@ class Adapter(Runner):
             f"This side needs a function without arguments that returns a {self.module}.nn.Module;"
             " --model and --candidate-model give each side its own."
         )
+        if self.module == "oneflow":  # the default candidate, so it may not have been meant
+            remedy += " For a PyTorch model, give another --candidate, such as onnxruntime."
         if not isinstance(model := build_from_file(spec, seed, remedy), self.lib.nn.Module):
             kind = f"{type(model).__module__}.{type(model).__name__}"
             raise InputError(f"{spec.path}:{spec.function} returned a {kind}. {remedy}")
