@@ -94,7 +94,7 @@ def test_a_deleted_model_file_reproduces_identically_through_the_entry_point(fir
     )
     rerun = first.store.client.get_run(result["after_run_id"])
     assert (rerun.info.status, rerun.data.tags["samerun.reproduces"]) == ("FINISHED", first.id)
-    assert rerun.data.params == first.run.data.params
+    assert rerun.data.params == first.run.data.params | {"device": "cpu"}
 
     missing = samerun(first.folder, "reproduce", first.id, "--current-code")
     assert (missing.returncode, "needs my net.py" in missing.stderr) == (2, True)
@@ -162,10 +162,13 @@ def test_a_run_stored_without_provenance_can_be_diffed_and_says_what_is_unknown(
     assert "no provenance" in found["notes"][0]
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.thorough)])
-def test_a_run_that_chose_the_cpu_stays_there_on_a_machine_with_a_gpu(tmp_path, monkeypatch, count):
-    options = tiny_options(steps=1, probes="none") | {"candidate": ",".join(["torch"] * count)}
-    done = samerun(with_store(tmp_path), "compare", *flags(options), "--json")
+COUNTING = "flops", f"--model={TINY}:clean", "--input-shape=3,8,8"
+SWEEP = "compare", *flags(tiny_options(steps=1, probes="none")), "--candidate=torch,torch"
+
+
+@pytest.mark.parametrize("words", [COUNTING, pytest.param(SWEEP, marks=pytest.mark.thorough)])
+def test_a_run_that_chose_the_cpu_stays_there_on_a_machine_with_a_gpu(tmp_path, monkeypatch, words):
+    done = samerun(with_store(tmp_path), *words, "--json")
     monkeypatch.setattr("toolkit.backends.devices.cuda_obstacle", lambda *_: None)
     again = samerun(tmp_path, "reproduce", strict_json(done.stdout)["run_id"], "--json")
     assert again.returncode == 0, again.stderr
@@ -175,8 +178,7 @@ def test_a_run_that_chose_the_cpu_stays_there_on_a_machine_with_a_gpu(tmp_path, 
 
 @pytest.mark.parametrize("gpus", [True, False])
 def test_a_rerun_in_the_image_can_do_without_the_gpus(tmp_path, gpus):
-    options = {"model": f"{TINY}:clean", "input_shape": "3,8,8"}
-    done = samerun(with_store(tmp_path), "flops", *flags(options), "--json", SAMERUN_IMAGE_ID="i")
+    done = samerun(with_store(tmp_path), *COUNTING, "--json", SAMERUN_IMAGE_ID="an image")
     words = strict_json(done.stdout)["run_id"], "--in-image", *([] if gpus else ["--no-gpus"])
     with mock.patch.multiple(containers, find_image=mock.DEFAULT, run=mock.DEFAULT) as engine:
         samerun(tmp_path, "reproduce", *words)
