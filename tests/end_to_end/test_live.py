@@ -51,13 +51,15 @@ def state_of(model):
 
 def process_state():
     backends, numpy = torch.backends, np.random.get_state()  # noqa: NPY002
+    # Those of an earlier test's downloads end whenever the collector finds their pool.
+    threads = [one for one in threading.enumerate() if not one.name.startswith("Mlflow")]
     return (
         (torch.get_rng_state().tolist(), numpy[1].tolist(), numpy[2:], random.getstate()),
         (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()),
         (backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32, backends.cudnn.benchmark),
         (torch.get_float32_matmul_precision(), torch.are_deterministic_algorithms_enabled()),
         (backends.mha.get_fastpath_enabled(), backends.mkldnn.enabled, np.geterr()),
-        (dict(os.environ), threading.active_count(), torch.Tensor.float, torch.Tensor.to),
+        (dict(os.environ), threads, torch.Tensor.float, torch.Tensor.to),
     )
 
 
