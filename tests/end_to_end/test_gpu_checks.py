@@ -9,7 +9,7 @@ from gpu.rig import CHECKS
 from support import ROOT, patched_python
 
 # What samerun installs, and a machine with only the frameworks lacks.
-ABSENT = "docker lmdb mlflow platformdirs rapidfuzz thop uv"
+ABSENT = "laspy lzf docker lmdb mlflow platformdirs rapidfuzz thop uv"
 
 
 def gpu_test(folder, *arguments, absent=ABSENT):

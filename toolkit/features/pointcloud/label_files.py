@@ -2,8 +2,8 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
-import laspy
 import numpy as np
 
 from ...core.arrays import Array
@@ -33,7 +33,9 @@ def labelled_file(name: str, scan: Scan, source: Path | None, classes: Array) ->
         return file.getvalue()
     if name.endswith(".ply"):
         return _ply(scan, classes)
-    cloud = laspy.read(source) if scan.format.startswith("LAS") else _new_las(scan)
+    import laspy  # late, because the GPU test runs without it
+
+    cloud = laspy.read(source) if scan.format.startswith("LAS") else _new_las(laspy, scan)
     if classes.max() > 31 or classes.min() == NO_CLASS:
         wider = _WIDER_FORMATS.get(cloud.point_format.id, cloud.point_format.id)
         cloud = laspy.convert(cloud, point_format_id=wider, file_version="1.4")
@@ -69,7 +71,7 @@ def _ply(scan: Scan, classes: Array) -> bytes:
     return "\n".join(header).encode() + rows.tobytes()
 
 
-def _new_las(scan: Scan) -> laspy.LasData:
+def _new_las(laspy: Any, scan: Scan) -> Any:
     """LAS has no NaN, so such a point lies in the middle, and is marked as withheld."""
     coord, colours = scan.arrays["coord"].astype(np.float64), _colours(scan)
     is_finite = finite_rows(coord)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import laspy
 import numpy as np
 
 from ....core.errors import InputError, one_line
@@ -15,6 +14,8 @@ _UNCLASSIFIED = 1  # and 0 is "never classified"
 
 
 def read_las(path: Path) -> Scan:
+    import laspy  # late, because the GPU test runs without it
+
     try:
         with laspy.open(path, read_evlrs=False) as reader:
             header = reader.header

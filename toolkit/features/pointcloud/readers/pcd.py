@@ -4,7 +4,6 @@ import struct
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import lzf
 import numpy as np
 
 from ....core.arrays import Array
@@ -67,6 +66,8 @@ def _layout(header: dict[str, list[str]], path: Path) -> tuple[list[Field], int,
 
 def _decompress(file: BinaryIO, path: Path, fields: list[Field], points: int) -> list[Array]:
     """The data unpack to one whole field after another."""
+    import lzf  # late, because the GPU test runs without it
+
     sizes = [points * kind.itemsize * count for _, kind, count in fields]
     packed_bytes, raw_bytes = struct.unpack("<II", file.read(8).ljust(8, b"\xff"))
     if (left := path.stat().st_size - file.tell()) < packed_bytes:
