@@ -1,4 +1,4 @@
-"""Finds labelled lines in a file or a folder, telling the formats of docs/crnn-data.md apart."""
+"""Finds labelled lines in a file or a folder, telling the formats of docs/crnn.md apart."""
 
 import os
 import re
