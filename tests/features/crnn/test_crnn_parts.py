@@ -111,6 +111,14 @@ def test_a_sample_depends_only_on_the_seed_and_its_index(index, direction):
     assert replace(DESIGN, direction=direction).prepare(image).max() >= 254
 
 
+def test_a_drill_has_more_look_alikes_in_training_and_the_same_validation():
+    plain = replace(GENERATOR, alphabet="0a", lengths=[40, 40], degradation="none")
+    drill = replace(plain, drills_look_alikes=True)
+    text = "".join(drill.sample(index)[1] for index in range(20))
+    assert set(text) == {"0", "a"} and text.count("0") / 800 == pytest.approx(4 / 5, abs=0.05)
+    assert drill.sample(0, "validation") == plain.sample(0, "validation")
+
+
 def test_a_corpus_gives_its_words_and_its_prose(tmp_path):
     (tmp_path / "words.txt").write_bytes("cat\r\n\r\nhorse\r\n".encode("utf-8-sig"))
     (tmp_path / "prose.txt").write_text("the cat sat\non a mat")

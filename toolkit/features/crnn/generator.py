@@ -17,6 +17,9 @@ from .typesetting import set_line
 
 _RANDOM_SHARE = 0.1  # of lines beside a corpus, so that rare characters are learnt too
 _NO_TEXT_SHARE = 0.01  # of a document's, so that marks and noise are read as nothing
+# Most of a recogniser's mistakes are among these, which differ from others only in their size.
+# A drill draws random text from the alphabet and this string together.
+_LOOK_ALIKES = "IlO0" * 3 + "1cosuvwxzCSUVWXZ"
 _TYPESET = {
     "``": "\N{LEFT DOUBLE QUOTATION MARK}",
     "''": "\N{RIGHT DOUBLE QUOTATION MARK}",
@@ -49,11 +52,13 @@ class Generator:
     degradation: str
     seed: int
     text_order: str = "visual"
+    drills_look_alikes: bool = False
 
     def sample(self, index: int, stream: str = "training") -> tuple[Image.Image, str]:
         rng = random.Random(f"{self.seed} {stream} {index}")
         font = rng.choice(self.fonts)
-        text = self._text(rng, font)
+        is_drill = self.drills_look_alikes and stream == "training"
+        text = self._text(rng, font, _LOOK_ALIKES if is_drill else "")
         drawn = reordered(text)[0] if self.text_order == "logical" else text
         if self._sets_documents:
             return set_line(self._printed(drawn, font, rng), font, self.fonts, rng), text
@@ -94,7 +99,7 @@ class Generator:
                 text = typed.sub(glyph, text)
         return text
 
-    def _text(self, rng: random.Random, font: str) -> str:
+    def _text(self, rng: random.Random, font: str, more_often: str = "") -> str:
         (letters, known), length = self._drawable[font], rng.randint(*self.lengths)
         has_space = " " in self.alphabet
         if self._sets_documents and rng.random() < _NO_TEXT_SHARE:
@@ -108,4 +113,6 @@ class Generator:
                 return text
         if self.corpora and self._sets_documents:
             length = min(length, rng.randint(self.lengths[0], self.lengths[0] + 14))
-        return random_text(rng, letters, length, has_space)
+        return random_text(
+            rng, [*letters, *filter(known.__contains__, more_often)], length, has_space
+        )

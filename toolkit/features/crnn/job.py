@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from ...backends.config import choose_allocator
 from ...backends.devices import choose_device
 from ...backends.pool import Pool
 from ...backends.proxy import together
@@ -62,6 +63,8 @@ class Training(Job[TrainResult]):
                 f"--sync-bn needs CUDA and several ranks. This is {device.name} ({device.reason})."
             )
         with config.launch.workers(pool, spec, device.name) as workers:
+            for worker in workers if choose_allocator("auto") == "steady" else ():
+                worker.session.steady_allocator()  # or each step faults its memory in again
             self._recogniser = Recogniser(workers)
             first_epoch = self._set_up()
             steps = self._prepare(first_epoch)

@@ -148,4 +148,6 @@ def _checked(config: TrainConfig, option: str, design: Design, at: Path, audit: 
 
 def _generator(config: TrainConfig, design: Design, fonts: list[str]) -> Generator:
     settings = list(map(str, config.corpus)), list(config.lengths), config.degradation, config.seed
-    return Generator(design.alphabet, design.direction, fonts, *settings, design.text_order)
+    # Framing by ink takes away the hint of a glyph's size, and without a corpus no word gives one.
+    drills = design.framing == "ink" and not config.corpus
+    return Generator(design.alphabet, design.direction, fonts, *settings, design.text_order, drills)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from .decoding import Read
-from .ink import ink_of, runs_upwards
+from .ink import Ink, ink_of, runs_upwards
 from .layout import Box, Layout
 from .lines import Design, Line
 
@@ -59,8 +59,8 @@ def read_document(
     return document
 
 
-def _whole(design: Design, page: Image.Image) -> tuple[Box, Line]:
-    return (0, 0, *page.size), design.prepare(page)
+def _whole(design: Design, page: Image.Image, ink: Ink | None = None) -> tuple[Box, Line]:
+    return (0, 0, *page.size), design.prepare(page, ink)
 
 
 def _lines_of(design: Design, page: Image.Image) -> tuple[list[tuple[Box, Line]], str | None]:
@@ -68,11 +68,11 @@ def _lines_of(design: Design, page: Image.Image) -> tuple[list[tuple[Box, Line]]
     if design.direction == "vertical":
         return [_whole(design, page)], None
     if runs_upwards(ink := ink_of(page)) or not (layout := Layout(ink)):
-        return [_whole(design, page)], None
+        return [_whole(design, page, ink)], None
     if design.framing == "whole":
         note = "it seems to have several lines, and this model reads it as one"
         return [_whole(design, page)], note if len(layout) > 1 else None
     if len(lines := layout.lines()) == 1:
-        return [(lines[0][0], design.prepare(page))], None
+        return [(lines[0][0], design.prepare(page, ink))], None
     note = "it seems to have columns or a table, and each line is read straight across them"
     return [(box, design.framed(own)) for box, own in lines], note if layout.has_columns() else None

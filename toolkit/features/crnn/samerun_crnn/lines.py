@@ -63,24 +63,20 @@ class Design:
         """Say whether a prepared line is bright ink on black."""
         return self.framing == "ink" or self.arch != "classic"
 
-    def prepare(self, image: Image.Image) -> Line:
+    def prepare(self, image: Image.Image, ink: Ink | None = None) -> Line:
+        """`ink` is that of the image, if it is known already."""
         is_horizontal = self.direction == "horizontal"
         along, across = image.size if is_horizontal else image.size[::-1]
         if (length := max(1, round(along * CROSS_PX / across))) > MAX_LENGTH_PX:
             raise BadImage(f"it is over {MAX_LENGTH_PX // CROSS_PX} times as long as it is thick")
         if self.framing == "ink":
-            return self.framed(ink_of(image))
+            return self.framed(ink_of(image) if ink is None else ink)
         size = (length, CROSS_PX) if is_horizontal else (CROSS_PX, length)
         scaled = np.asarray(image.resize(size, Image.Resampling.BILINEAR))
         line = np.ascontiguousarray(scaled.T if is_horizontal else scaled)
         if not self.sees_ink:
             return line
-        ink = line.astype(np.float32) - _background(line)
-        ink *= 1 if ink.mean() >= 0 else -1
-        stretched: Line = (
-            (ink * (255 / max(ink.max(), _MIN_CONTRAST))).clip(0, 255).astype(np.uint8)
-        )
-        return stretched
+        return _stretched(line)
 
     def framed(self, ink: Ink) -> Line:
         """Cut the text out, level it and scale it, whatever lies around it."""
@@ -104,6 +100,14 @@ class Design:
 def frames_needed(text: str) -> int:
     """CTC needs a frame for each character, and a blank between equal neighbours."""
     return len(text) + sum(a == b for a, b in zip(text, text[1:], strict=False))  # noqa: RUF007
+
+
+def _stretched(line: Line) -> Line:
+    """Return it as bright ink on black, at full contrast."""
+    ink = line.astype(np.float32) - _background(line)
+    ink *= 1 if ink.mean() >= 0 else -1
+    scaled: Line = (ink * (255 / max(ink.max(), _MIN_CONTRAST))).clip(0, 255).astype(np.uint8)
+    return scaled
 
 
 def _background(line: Line) -> float:
