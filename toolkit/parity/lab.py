@@ -107,9 +107,22 @@ class Watcher(ABC):
     def usual(self) -> Scene:
         return Scene(self.batches.inputs(Stream.EVALUATION), name="in evaluation mode")
 
-    @abstractmethod
     def run(self, side: int, scene: Scene, trained: list[str] | None = None) -> Ran:
         """OneFlow aborts where PyTorch raises, so a worker's death is the model's failure too."""
+        try:
+            return self._run(side, scene, trained)
+        except WorkerExhausted:
+            raise
+        except WorkerError as error:
+            self._recover(side)
+            return Ran(failure=str(error).partition("\n")[0], is_fatal=True)
+
+    @abstractmethod
+    def _run(self, side: int, scene: Scene, trained: list[str] | None) -> Ran: ...
+
+    @abstractmethod
+    def _recover(self, side: int) -> None:
+        """Put both sides back as they were before that one's worker failed."""
 
     def watch(self, scene: Scene) -> Seen | None:
         """Return None if the reference cannot run the scene, or makes no numbers of it."""
@@ -165,14 +178,11 @@ class Lab(Watcher):
         else:
             self.rebuild(self.dtype)
 
-    def run(self, side: int, scene: Scene, trained: list[str] | None = None) -> Ran:
-        try:
-            return self.pair.inspected[side].run(scene, trained)
-        except WorkerExhausted:
-            raise
-        except WorkerError as error:
-            self.rewind()
-            return Ran(failure=str(error).partition("\n")[0], is_fatal=True)
+    def _run(self, side: int, scene: Scene, trained: list[str] | None) -> Ran:
+        return self.pair.inspected[side].run(scene, trained)
+
+    def _recover(self, side: int) -> None:
+        self.rewind()
 
     def response(self, scene: Scene, ours: Ran) -> float:
         """Return how far the reference's floats move when all that it is given is rounded once."""

@@ -96,6 +96,7 @@ class Scene:
     name: str = ""  # how a message goes on after "differs", such as "on a batch of 1"
     before: Inputs | None = None  # a call that comes first, for what a model keeps between two
     seed: int = 0
+    is_users_rows: bool = False  # a part of the real inputs, as they are
 
 
 @dataclass(frozen=True)

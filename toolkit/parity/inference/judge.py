@@ -179,7 +179,7 @@ class Judge:
     def _agrees(self, scene: Scene, seen: Seen, answer: Answer | None = None) -> bool:
         """The layers have the last word on a difference. `answer` is theirs, if it is known."""
         sides, error = self._sides, self._error(seen)
-        if scene.name.startswith("on rows"):
+        if scene.is_users_rows:
             self._rows.append(seen)
         if answer and answer.faults and seen.defect:
             return False

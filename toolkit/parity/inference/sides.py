@@ -7,7 +7,6 @@ from typing import cast
 
 from ...backends.proxy import Worker
 from ...core.arrays import State, map_inputs
-from ...core.errors import WorkerError, WorkerExhausted
 from ...worker.protocols import Boundary, Graph, Layout, ModelSpec, Ran, Scene
 from ...worker.runners.eager.runner import EagerRunner, twin_of
 from ...worker.runners.pytorch import TorchRunner
@@ -53,15 +52,12 @@ class Sides(Watcher):
         self.dtype = coarsest(layout.dtype for layout in self.layouts)
         self.rule, self.is_fixed = rule_as_built(self.dtype), False
 
-    def run(self, side: int, scene: Scene, trained: list[str] | None = None) -> Ran:
-        try:
-            return self.workers[side].runner.run(scene)
-        except WorkerExhausted:
-            raise
-        except WorkerError as error:
-            self.workers, self._exact = self.revive(), None
-            self.loadings[side].load(self.workers[side])
-            return Ran(failure=str(error).partition("\n")[0], is_fatal=True)
+    def _run(self, side: int, scene: Scene, trained: list[str] | None) -> Ran:
+        return self.workers[side].runner.run(scene)
+
+    def _recover(self, side: int) -> None:
+        self.workers, self._exact = self.revive(), None
+        self.loadings[side].load(self.workers[side])
 
     def rename_outputs(self, names: dict[str, str]) -> None:
         model = self.loadings[1].model

@@ -151,6 +151,7 @@ def row_scenes(batches: Batches, has_fixed_shape: bool) -> tuple[list[Scene], li
         Scene(
             replace(batches, size=size).inputs(Stream.EVALUATION, at),
             name=f"on rows {at * size} to {min((at + 1) * size, rows) - 1} of the inputs",
+            is_users_rows=True,
         )
         for at in indices
     ]

@@ -35,7 +35,7 @@ def training_scenes(lab: Lab) -> list[Scene]:
 def judge_training(lab: Lab, obeys_training: bool, differs_anyway: bool) -> Finding:
     if not obeys_training:
         reason = "only normalisation asks for the mode, and the steps above have covered that"
-        return Finding(Stage("training", "match", reason))
+        return Finding() if differs_anyway else Finding(Stage("training", "match", reason))
     scenes = training_scenes(lab)
     for scene in scenes:
         if (seen := lab.watch(scene)) and not (seen.theirs.failure and scene is not scenes[-1]):
