@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from .rig import check, expect
+from .rig import MODELS, check, expect
 
 _TINY = Path(__file__).parents[1] / "golden" / "ptv3" / "tiny_config.json"
 _NEEDS = "safetensors", "scipy"
@@ -66,4 +66,12 @@ def cloud_binary(rig):
     size = measured(rig, binarize="yes")
     expect("its FLOPs and BOPs", size.flops + size.bops, size.against_float.float_flops)
     expect("whether it has binary operations", size.bops > 0, True)
+    return figures(size)
+
+
+@check(*_NEEDS, is_timed=True)
+def cloud_own_model(rig):
+    """Its layout is found, although the wrong ones index out of range."""
+    size = measured(rig, is_tiny=True, model=f"{MODELS}:neighbourly")
+    expect("the FLOPs", size.flops, 2 * size.num_points * 3 * 5)
     return figures(size)

@@ -1,4 +1,4 @@
-"""Small models that take a GPU's own kernels. All but `convolutional` take samples of 6×8."""
+"""Small models that take a GPU's own kernels. They take samples of 6×8, unless they say else."""
 
 import torch
 from torch import nn
@@ -41,6 +41,17 @@ class Positions(nn.Module):
 
 def positions():
     return Positions()
+
+
+class Neighbourly(nn.Linear):
+    """Takes (points, 3). In a batch of one, it looks past the end."""
+
+    def forward(self, points):
+        return super().forward(points - points[torch.tensor([7], device=points.device)])
+
+
+def neighbourly():
+    return Neighbourly(3, 5)
 
 
 def convolutional(eps=1e-5):

@@ -65,13 +65,14 @@ class CloudWorker:
     def build_own(
         self, spec: ModelSpec, seed: int, layout: str | None, features: Sequence[str]
     ) -> Feeding:
-        model = self._models["own"] = (
-            self._adapter.build(spec, seed).to(self._adapter.device).eval()
-        )
-        self._seed, self._feeding = (
-            seed,
-            feeding.find_feeding(model, self._arrays, layout, features),
-        )
+        # A wrong layout can index out of range, after which a GPU is of no use to this process.
+        device = self._adapter.device if layout else "cpu"
+        model = self._adapter.build(spec, seed).to(device).eval()
+        arrays = {name: values.to(device) for name, values in self._arrays.items()}
+        self._seed, self._feeding = seed, feeding.find_feeding(model, arrays, layout, features)
+        if device != self._adapter.device:  # anew, as a trial may have left tensors in it
+            model = self._adapter.build(spec, seed).to(self._adapter.device).eval()
+        self._models["own"] = model
         return self._feeding
 
     def params(self, model: str) -> int:
