@@ -30,20 +30,24 @@ from toolkit.tracking.store import Store
 
 RECIPES = [
     "compare",
+    "bisect",
     "flops",
     "profile-ops",
     "speed",
     "train-crnn",
     "eval-crnn",
+    "export-crnn",
     "pointcloud",
     "reproduce",
 ]
 _OWN = {
     "compare": "--model=net.py:build",
+    "bisect": "--model=net.py:build --good=HEAD~2",
     "flops": "--model=net.py:build",
     "profile-ops": "--ops=relu",
     "eval-crnn": "--data=labels.txt",
-    "pointcloud": "--config-file=config.py",
+    "export-crnn": "--model=builtin",
+    "pointcloud": "--config-file=config.py --model=segmenter.py:build --save-labels=labels.ply",
 }
 
 

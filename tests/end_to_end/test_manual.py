@@ -5,8 +5,9 @@ import shlex
 
 import click
 import pytest
-from installed import Installed, faults_of
-from manual import PAGES, TUTORIALS, blocks, commands
+import yaml
+from installed import GIT_URL, Installed, faults_of
+from manual import PAGES, TUTORIALS, blocks, commands, made_small
 from support import ROOT, Stored, finish, start, strict_json
 
 from recipes.cli import main
@@ -65,3 +66,26 @@ def user(tmp_path_factory):
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if commands(page)])
 def test_the_commands_of_each_page_run(user, page):
     assert not faults_of(user.follow(page))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("recipe", yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"])
+def test_each_entry_point_runs_through_mlflow_run(user, recipe):
+    given = {
+        "compare": "-Pmodel=net.py:build -Pcandidate=torch",
+        "bisect": "-Pmodel=net.py:build -Pgood=HEAD~2",
+        "run": "'-Pcommand=python train.py' -Ptwice=yes",
+        "reproduce": f"-Prun_id={user.last_run('flops').info.run_id}",
+        "flops": "-Pmodel=net.py:build",
+        "profile-ops": "-Pops=relu",
+        "pointcloud": "-Pconfig_file=config.py -Pmodel=segmenter.py:build -Psave_labels=labels.ply",
+        "eval-crnn": "-Pdata=labels.txt -Pmodel=builtin",
+        "export-crnn": "-Pmodel=builtin",
+    }.get(recipe, "")
+    earlier = {run.info.run_id for run in Stored(user.folder).parents()}
+    done = user.run(*made_small(f"mlflow run {GIT_URL} -e {recipe} {given}"))
+    assert done.returncode == 0, done.stderr
+    store = Stored(user.folder)
+    (run,) = [run for run in store.parents() if run.info.run_id not in earlier]
+    assert run.data.tags["mlflow.project.entryPoint"] == recipe
+    assert run.info.status == store.result(run)["status"] == "FINISHED"
