@@ -29,7 +29,7 @@ def export_crnn(context: RunContext, **options: Any) -> None:
     plan = Plan(
         default_name=title,
         config=config,
-        job=export.Export(config, context, compare),
+        job=export.Exporting(config, context, compare),
         record=export.export_record,
         summary=partial(export.export_summary, title, config),
         complaint=lambda _: None,

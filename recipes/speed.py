@@ -10,7 +10,7 @@ from recipes.options.common import Recipe, optional, run_options, setting
 from recipes.options.models import MODEL, candidate_options
 from recipes.options.sides import precision_option, settle_budget, side_options, timing_options
 from recipes.options.types import SOME_BUDGET, TEXT, Listed, OrAuto, Shape, whole
-from toolkit.core.defaults import LEAST_SPEED, RowKind
+from toolkit.core.defaults import MIN_SPEED, RowKind
 from toolkit.runs.context import RunContext
 
 
@@ -44,7 +44,7 @@ from toolkit.runs.context import RunContext
     Listed(TEXT),
     "auto",
     "The relative speed that passes, as in 1.1,loader=0.5. The kinds are "
-    f"{', '.join(get_args(RowKind))}. auto is {LEAST_SPEED}, or none with a baseline.",
+    f"{', '.join(get_args(RowKind))}. auto is {MIN_SPEED}, or none with a baseline.",
 )
 @optional(
     "--baseline RUN",

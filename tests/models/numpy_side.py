@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from toolkit.worker.models import build_from_file
-from toolkit.worker.protocols import Converter, Layout, ModelSpec, Runner, Runtime
+from toolkit.worker.protocols import Converter, Layout, ModelSpec, Runner, RuntimeFacts
 from toolkit.worker.stopwatch import time_block
 
 ACTIVATIONS = {"ReLU": partial(np.maximum, 0), "Tanh": np.tanh}
@@ -18,7 +18,7 @@ class NumpyRunner(Runner):
         self.arrays = {}
 
     def describe(self):
-        return Runtime("numpy", np.__version__)
+        return RuntimeFacts("numpy", np.__version__)
 
     def use_device(self, device):
         return None

@@ -14,7 +14,7 @@ from .proxy import WorkerSpec
 
 T = TypeVar("T")
 
-_LEAST_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA
+_MIN_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _driver_remedy(version: str) -> str:
     supported = ask_driver(lambda driver, _: driver.nvmlSystemGetCudaDriverVersion() // 1000)
     if not (built and supported and supported < int(built[1])):
         return ""
-    least = f" to {_LEAST_DRIVER[built[1]]} or newer" if built[1] in _LEAST_DRIVER else ""
+    least = f" to {_MIN_DRIVER[built[1]]} or newer" if built[1] in _MIN_DRIVER else ""
     return (
         f", because it is built for CUDA {built[1]} and the NVIDIA driver stops at CUDA "
         f"{supported}. Update the driver{least}, or install a build for CUDA {supported}"

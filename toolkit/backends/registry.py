@@ -70,7 +70,9 @@ BACKENDS = {
         _TORCH,
         _ONEFLOW,
         replace(_TORCH, name="torch-compile", runner="pytorch:CompiledRunner", compiles="torch"),
-        replace(_ONEFLOW, name="oneflow-graph", runner="oneflow:GraphRunner", compiles="oneflow"),
+        replace(
+            _ONEFLOW, name="oneflow-graph", runner="oneflow:OneFlowGraphRunner", compiles="oneflow"
+        ),
         Backend(
             "onnxruntime",
             "graphs.onnxruntime:OnnxRunner",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_SHARES = 8
-_LEAST_SHARE = 0.05  # of the largest
-_LEAST_TOGETHER = 0.3  # of the whole difference. Less would point away from its real cause.
+_MIN_SHARE = 0.05  # of the largest
+_MIN_TOGETHER = 0.3  # of the whole difference. Less would point away from its real cause.
 
 Parts = Mapping[str, float]  # seconds
 
@@ -40,7 +40,7 @@ def largest_shares(pairs: Sequence[tuple[Parts, Parts]], ratio: float) -> tuple[
         if np.quantile((theirs - ours) / whole_s, 0.25, method="lower") > 0:
             before, after, change = (float(np.median(t)) for t in (ours, theirs, theirs - ours))
             found.append(Share(name, 1000 * before, 1000 * after, 1000 * change, change / whole_s))
-    if sum(part.share for part in found) < _LEAST_TOGETHER:
+    if sum(part.share for part in found) < _MIN_TOGETHER:
         return ()
     found.sort(key=lambda part: -part.share)
-    return tuple(p for p in found[:MAX_SHARES] if p.share >= _LEAST_SHARE * found[0].share)
+    return tuple(p for p in found[:MAX_SHARES] if p.share >= _MIN_SHARE * found[0].share)

@@ -23,7 +23,7 @@ _STEADY = 0.95  # warm once a block takes at least this share of the time of the
 _AS_BEFORE = 1.1  # or at most this many times what it took in the round before
 _WARM_UP_SHARE = 0.1  # of the budget, at most, in each round
 _SYSTEM_ROUNDS, _SYSTEM_S = 2, 0.5  # in these, so long is sampled before the allocator is steady
-_LEAST_OVERHEAD_S = 0.4  # ending two processes and judging the round take time too
+_MIN_OVERHEAD_S = 0.4  # ending two processes and judging the round take time too
 _ALIKE = 1.5  # sides within this factor get blocks of equally many calls
 
 
@@ -104,7 +104,7 @@ def _make_ready(
 def _plan(left_s: float, overhead_s: float, pair_s: float, index: int) -> float:
     """Return how long this round samples, so that equal ones fill the rest of the budget."""
     repaid = min(1 + index, SAMPLING_PER_OVERHEAD)  # less at first, for a clear case to end soon
-    round_s = overhead_s + max(repaid * max(overhead_s, _LEAST_OVERHEAD_S), ROUND_PAIRS * pair_s)
+    round_s = overhead_s + max(repaid * max(overhead_s, _MIN_OVERHEAD_S), ROUND_PAIRS * pair_s)
     # One round cannot tell how processes differ, so a second is worth more than its cost in pairs.
     two_fit = not index and left_s >= overhead_s + 4 * MIN_PAIRS * pair_s
     rounds = max(2 if two_fit else 1, round((left_s + overhead_s) / round_s))

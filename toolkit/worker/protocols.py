@@ -21,7 +21,7 @@ Place = tuple[str, str, int]  # "enter" or "exit", and the call
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeFacts:
     framework: str
     version: str
     sees_cuda: bool = False
@@ -212,7 +212,7 @@ class Runner(Protocol):
     """Every side. It is made from a number of threads, and holds one model at a time."""
 
     @abstractmethod
-    def describe(self) -> Runtime: ...
+    def describe(self) -> RuntimeFacts: ...
 
     @abstractmethod
     def use_device(self, device: str) -> str | None:

@@ -23,14 +23,14 @@ from . import wire
 from .failures import is_out_of_memory, log_traceback, spoils_context
 from .models import import_file
 from .overlay import Taken, current_overlay
-from .protocols import Runtime
+from .protocols import RuntimeFacts
 from .template import shareable_modules
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's names for mallopt
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerInfo(Runtime):
+class WorkerInfo(RuntimeFacts):
     """The fields are the keys of a worker in provenance.json."""
 
     python: str = platform.python_version()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from in_process import samerun
 from support import Stored, finish, git, read_until, start, survivors
 
-from toolkit.features.bisect.result import Trial
+from toolkit.features.bisect.result import CommitTrial
 from toolkit.features.bisect.search import find_change
 from toolkit.provenance.revisions import Commit
 
@@ -26,7 +26,9 @@ def search(count, state_of, attempts=1):
     def test(against, tested, purpose, attempt, ends):
         state = state_of(int(against.id), int(tested.id), attempt)
         made.append(
-            Trial(commit=tested.id, subject="", against=against.id, purpose=purpose, state=state)
+            CommitTrial(
+                commit=tested.id, subject="", against=against.id, purpose=purpose, state=state
+            )
         )
         return made[-1]
 

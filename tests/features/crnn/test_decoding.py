@@ -15,7 +15,7 @@ from toolkit.core.errors import InputError
 from toolkit.features.crnn.fonts import shipped_fonts, sized
 from toolkit.features.crnn.labelled import Labelled
 from toolkit.features.crnn.samerun_crnn.bidi import reordered
-from toolkit.features.crnn.samerun_crnn.decoding import Search, best_path
+from toolkit.features.crnn.samerun_crnn.decoding import BeamSearch, best_path
 from toolkit.features.crnn.samerun_crnn.language import Language, learn
 from toolkit.features.crnn.samerun_crnn.lines import Design
 from toolkit.features.crnn.text_order import find_text_order
@@ -40,7 +40,7 @@ def text_of(path, alphabet=ALPHABET):
 
 def test_the_language_settles_a_doubt_and_the_confidence_stays_the_networks():
     doubtful = chances("t", "bh", "ce", " ", "c", "a", "t")
-    path = Search(ALPHABET, ENGLISH, ())(doubtful)
+    path = BeamSearch(ALPHABET, ENGLISH, ())(doubtful)
     assert (text_of(best_path(doubtful)), text_of(path)) == ("tbc cat", "the cat")
     assert path.confidences(doubtful) == pytest.approx([1, 0.45, 0.45, 1, 1, 1, 1])
 
@@ -49,12 +49,12 @@ def test_the_language_settles_a_doubt_and_the_confidence_stays_the_networks():
     "glyphs", [("b", "0o", "o", "k"), ("B", "0O", "O", "K"), ("B", "QO", *"OK")]
 )
 def test_a_code_is_left_as_the_network_reads_it(glyphs):
-    found = Search(ALPHABET, ENGLISH, ())(chances(*glyphs))
+    found = BeamSearch(ALPHABET, ENGLISH, ())(chances(*glyphs))
     assert text_of(found) == "".join(glyph[0] for glyph in glyphs)
 
 
 def test_a_listed_word_wins_a_doubt_and_no_certainty():
-    search = Search(ALPHABET, None, {"berne", "book"})
+    search = BeamSearch(ALPHABET, None, {"berne", "book"})
     assert text_of(search(chances("b", "ce", *"rne b", "0o", *"ok barne"))) == "berne b0ok barne"
 
 
@@ -65,7 +65,7 @@ def test_the_search_finds_the_likeliest_text_over_all_alignments(seed):
     for classes in itertools.product(range(3), repeat=3):
         text = "".join("_ab"[number] for number, _ in itertools.groupby(classes)).replace("_", "")
         totals[text] += table[range(3), classes].prod()
-    found = text_of(Search("ab", None, ())(table), "ab")
+    found = text_of(BeamSearch("ab", None, ())(table), "ab")
     assert totals[found] == pytest.approx(max(totals.values()))
 
 

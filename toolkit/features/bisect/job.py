@@ -16,8 +16,8 @@ from ..compare.base import History
 from . import trials
 from .config import BisectConfig
 from .journal import Journal
-from .result import BisectResult, Purpose, Trial
-from .search import Finding, find_change
+from .result import BisectResult, CommitTrial, Purpose
+from .search import Conclusion, find_change
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,14 @@ class Bisection(Job[BisectResult]):
         return self.result
 
     def _test(
-        self, against: Commit, commit: Commit, purpose: Purpose, attempt: int, ends: Trial | None
-    ) -> Trial:
-        trial = Trial(
+        self,
+        against: Commit,
+        commit: Commit,
+        purpose: Purpose,
+        attempt: int,
+        ends: CommitTrial | None,
+    ) -> CommitTrial:
+        trial = CommitTrial(
             commit=commit.id,
             subject=commit.subject,
             against=against.id,
@@ -73,7 +78,9 @@ class Bisection(Job[BisectResult]):
         self.note(trials=tuple(self._journal.trials))
         return trial
 
-    def _try(self, trial: Trial, against: Commit, commit: Commit, ends: Trial | None) -> Trial:
+    def _try(
+        self, trial: CommitTrial, against: Commit, commit: Commit, ends: CommitTrial | None
+    ) -> CommitTrial:
         with scratch() as earlier, scratch() as later, _quietly():
             try:
                 base = self._history.lay_out(against, earlier)
@@ -90,7 +97,7 @@ class Bisection(Job[BisectResult]):
                 )
                 raise type(error)(text) from error
 
-    def _conclude(self, found: Finding) -> None:
+    def _conclude(self, found: Conclusion) -> None:
         evidence, suspects = found.evidence, found.suspects
         if not suspects:
             self.note(reason=_without_culprit(evidence, self._config.on))
@@ -103,7 +110,7 @@ class Bisection(Job[BisectResult]):
             self.note(suspects=tuple(commit.id for commit in suspects))
 
 
-def _without_culprit(trial: Trial, on: str) -> str:
+def _without_culprit(trial: CommitTrial, on: str) -> str:
     if trial.purpose == "ends":
         return f"the bad commit against the good one is {trial.reason}"
     change = "slowdown" if on == "speed" else "change"

@@ -11,7 +11,7 @@ from ...provenance import machine
 from ...provenance.user_files import digest
 from ...runs.context import RunContext
 from ...tracking.stored import fetch_folder, read_document, unfinished_run
-from .result import Trial
+from .result import CommitTrial
 
 _FOLDER, _FILE, _VERSION = "search", "trials.json", 1
 _TAG = "bisect.search"
@@ -23,12 +23,12 @@ class Journal:
         self._run, self._folder = context.run, context.scratch_folder()
         key = _key(context)
         self.resumes = unfinished_run(context.store, _TAG, key)
-        self.trials: list[Trial] = []
+        self.trials: list[CommitTrial] = []
         if self.resumes:
             path = fetch_folder(context.store, self.resumes, _FOLDER, self._folder) / _FILE
             content = read_document(path if path.exists() else None, "trials_version", _VERSION)
             try:
-                earlier = list(map(Trial.stored, content.get("trials", ())))
+                earlier = list(map(CommitTrial.stored, content.get("trials", ())))
             except (KeyError, TypeError, AttributeError) as error:
                 raise SamerunError(
                     f"{_FILE} of run {self.resumes} is damaged. Delete the run."
@@ -38,7 +38,7 @@ class Journal:
         self._store()
         self._run.log(Record(tags={_TAG: key}))
 
-    def add(self, trial: Trial) -> None:
+    def add(self, trial: CommitTrial) -> None:
         self.trials.append(trial)
         self._store()
 

@@ -12,7 +12,7 @@ from ...report.page import COLOURS, embed, new_plot, render
 from ...report.speed_text import share_tables
 from ...report.terminal import Table, ratio_text, table_lines
 from .config import BisectConfig
-from .result import BisectResult, Trial
+from .result import BisectResult, CommitTrial
 
 
 def title(config: BisectConfig) -> str:
@@ -47,7 +47,7 @@ def _rows(result: BisectResult) -> list[tuple[str, str]]:
 
 
 def _tables(result: BisectResult) -> list[Table]:
-    def cells(trial: Trial) -> list[str]:
+    def cells(trial: CommitTrial) -> list[str]:
         times = [ratio_text(trial.ratio, trial.interval)] if is_timed else []
         name = f"{trial.commit[:10]} {trial.subject[:50]}"
         return [name, trial.against[:10], trial.purpose, trial.state, *times]

@@ -12,7 +12,7 @@ Purpose = Literal["ends", "search", "retest"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class CommitTrial:
     """One commit, held against an earlier one."""
 
     commit: str
@@ -53,10 +53,10 @@ class BisectResult:
     layer: str | None = None
     source: str | None = None
     reason: str = "the search has not ended. The same command goes on with it"
-    evidence: Trial | None = None  # the retest
+    evidence: CommitTrial | None = None  # the retest
     merged_by: str | None = None
     commits: tuple[str, ...] = ()  # from the good one to the bad one
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[CommitTrial, ...] = ()
     resumes: str | None = None  # the run whose trials it has taken over
     device: DeviceChoice | None = None
 

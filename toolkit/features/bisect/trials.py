@@ -14,13 +14,13 @@ from ..compare.config import CompareConfig
 from ..compare.job import Comparison
 from ..compare.preparation import Preparation
 from ..compare.step_timer import StepTimer
-from .result import State, Trial
+from .result import CommitTrial, State
 
 _STATES: dict[str, State] = {"match": "good", "mismatch": "bad"}
 _PRECISION = 0.03  # of the ratios that are reported
 
 
-def on_parity(trial: Trial, config: CompareConfig, pool: Pool) -> Trial:
+def on_parity(trial: CommitTrial, config: CompareConfig, pool: Pool) -> CommitTrial:
     brief = replace(config, time_budget_s=0)
     result = Comparison(brief, pool, None, is_brief=trial.purpose != "ends").run()
     parity, fault = result.parity, next(iter(result.parity.faults), None)
@@ -36,7 +36,9 @@ def on_parity(trial: Trial, config: CompareConfig, pool: Pool) -> Trial:
     )
 
 
-def on_speed(trial: Trial, config: CompareConfig, pool: Pool, ends: Trial | None) -> Trial:
+def on_speed(
+    trial: CommitTrial, config: CompareConfig, pool: Pool, ends: CommitTrial | None
+) -> CommitTrial:
     """The weights need not pair: a commit that adds a layer is the likeliest culprit of all."""
     weights = read_weights(pool, config, config.weights) if config.weights else {}
     with pool.running(config.sides, config.device) as workers:
@@ -69,7 +71,7 @@ def on_speed(trial: Trial, config: CompareConfig, pool: Pool, ends: Trial | None
     )
 
 
-def _halfway(ends: Trial, margin: float) -> float | None:
+def _halfway(ends: CommitTrial, margin: float) -> float | None:
     """It is enough to know to which end a commit is nearer, unless only rare steps are slow."""
     is_usual = ends.interval and ends.interval[0] > 1 + margin
     return math.sqrt(ends.ratio) if ends.ratio and is_usual else None

@@ -65,7 +65,7 @@ class Optimisation:
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingWeights:
     """Weights to begin with. With an `epoch`, the rest of that training's state too."""
 
     path: Path
@@ -104,7 +104,7 @@ class TrainConfig(WorkerConfig):
     launch: Launch
     output_dir: Path | None
     max_cer: float
-    start: Start | None = field(repr=False)
+    start: StartingWeights | None = field(repr=False)
     settings: dict[str, str] = field(repr=False)  # as typed, for a checkpoint to be resumed by
 
 

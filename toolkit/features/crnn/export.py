@@ -51,7 +51,7 @@ class ExportResult:
     repeats: ClassVar = Repeats(context=("parity.reason",), rounding=("parity",))
 
 
-class Export(Job[ExportResult]):
+class Exporting(Job[ExportResult]):
     """`compare` is `samerun.compare`."""
 
     def __init__(self, config: ExportConfig, context: RunContext, compare: Callable[..., Any]):

@@ -15,7 +15,7 @@ from ...runs.context import RunContext
 from ...tracking.lookup import find_run, with_whole_id
 from ...tracking.models import download
 from .alphabet import read_alphabet, read_words
-from .config import BEST, LAST, EvalConfig, Optimisation, Start, TrainConfig, epoch_file
+from .config import BEST, LAST, EvalConfig, Optimisation, StartingWeights, TrainConfig, epoch_file
 from .export import ExportConfig
 from .fonts import fonts_at, shipped_fonts, useful_fonts
 from .labels import read_labels
@@ -113,7 +113,7 @@ def _stored_model(context: RunContext, options: Options) -> dict[str, Any]:
     return {"model": model, "alphabet": alphabet, "weights": fetch_weights(context, model)}
 
 
-def _stored_optimizer(start: Start | None) -> str | None:
+def _stored_optimizer(start: StartingWeights | None) -> str | None:
     """Return the one whose state is in a checkpoint of ours that a training goes on from."""
     return _training_of(start.path)["optimizer"] if start and start.best else None
 
@@ -150,7 +150,7 @@ def _labelled_paths(locate: Locate, text: str | None, option: str, root: Path | 
     return paths
 
 
-def resumed(context: RunContext, named: str) -> tuple[Start, dict[str, str]]:
+def resumed(context: RunContext, named: str) -> tuple[StartingWeights, dict[str, str]]:
     """Fetch a run's checkpoints. Return them, and the settings that its sequel inherits."""
     store, folder = context.store, context.scratch_folder()
     run_id = context.settings["resume"] = find_run(store, named)
@@ -165,10 +165,10 @@ def resumed(context: RunContext, named: str) -> tuple[Start, dict[str, str]]:
         ) from None
     training = _training_of(last)
     inherited = {k: v for k, v in training["settings"].items() if k not in _NOT_INHERITED}
-    return Start(last, training["epoch"], best, run_id), inherited
+    return StartingWeights(last, training["epoch"], best, run_id), inherited
 
 
-def find_start(context: RunContext, options: Options) -> Start | None:
+def find_start(context: RunContext, options: Options) -> StartingWeights | None:
     """The option `resume` holds what `resumed` has found."""
     start, epoch, weights = (options[name] for name in ("resume", "init_epoch", "weights"))
     if start and (epoch or weights):
@@ -177,14 +177,18 @@ def find_start(context: RunContext, options: Options) -> Start | None:
         start = _from_folder(context.locate, options["output_dir"], options["direction"], epoch)
     elif not start:
         return (
-            Start(fetch_weights(context, _pinned(context, options, "weights"))) if weights else None
+            StartingWeights(fetch_weights(context, _pinned(context, options, "weights")))
+            if weights
+            else None
         )
     if (start.epoch or 0) + (start.best is None) > options["epochs"]:
         raise InputError(f"The checkpoint is of epoch {start.epoch}. Raise --epochs.")
-    return cast(Start, start)
+    return cast(StartingWeights, start)
 
 
-def _from_folder(locate: Locate, folder: str | None, direction: str | None, epoch: int) -> Start:
+def _from_folder(
+    locate: Locate, folder: str | None, direction: str | None, epoch: int
+) -> StartingWeights:
     if folder is None:
         raise InputError("--init-epoch needs the --output-dir that holds the checkpoints.")
     directions = [direction] if direction else ["horizontal", "vertical"]
@@ -197,11 +201,11 @@ def _from_folder(locate: Locate, folder: str | None, direction: str | None, epoc
         if not (path := locate(str(name)).absolute()).is_file():
             continue
         if path.suffix == ".pth":
-            return Start(path, epoch)
+            return StartingWeights(path, epoch)
         best = epoch_file(Path(folder), way, _training_of(path)["best_epoch"])
         if not (found := locate(str(best)).absolute()).is_file():
             raise InputError(f"--init-epoch also needs {best}, the best until then.")
-        return Start(path, epoch, found)
+        return StartingWeights(path, epoch, found)
     raise InputError(f"--init-epoch {epoch} needs {names[0][1]}, or a .pth of that name.")
 
 

@@ -21,7 +21,7 @@ from .config import Optimisation
 from .feed import Feed
 from .optimizers import make_optimizer
 from .result import Progress
-from .samerun_crnn.decoding import Read, Search, best_path, words_in
+from .samerun_crnn.decoding import BeamSearch, Read, best_path, words_in
 from .samerun_crnn.language import Language, Packed
 from .samerun_crnn.lines import CROSS_PX, Design, Line
 from .samerun_crnn.networks import build_network
@@ -78,7 +78,7 @@ class CrnnWorker:
         self._decoder = best_path
         if not is_greedy and (words or self._costs):
             drawn = {part for word in words for part in words_in(self._design.reordered(word)[0])}
-            self._decoder = Search(self._design.alphabet, self._costs, drawn)
+            self._decoder = BeamSearch(self._design.alphabet, self._costs, drawn)
 
     def read(self, lines: list[Line]) -> list[Read]:
         return read_lines(self._design, self._network, lines, self._decoder)

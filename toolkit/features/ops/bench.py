@@ -12,7 +12,7 @@ from ...backends.proxy import Worker, WorkerSpec
 from ...core.errors import WorkerError
 from ...worker.stopwatch import Block
 from .calls import Call
-from .worker import OpBench, Seen
+from .worker import OpBench, SeenCall
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Benches:
             self.discard(side)
             raise Crash(self.specs[side].role, error) from error
 
-    def observe(self, side: int, call: Call, seed: int) -> Seen:
+    def observe(self, side: int, call: Call, seed: int) -> SeenCall:
         if (seen := self.ask(side, OpBench.observe, call, seed)).is_fatal:
             self.discard(side)
         return seen

@@ -8,9 +8,9 @@ from typing import Literal
 from ...backends.registry import ROLES
 from .bench import Benches, Crash
 from .calls import Case
-from .findings import Finding, default_findings, findings_of
+from .findings import OpFinding, default_findings, findings_of
 from .scripts import call_text, script
-from .worker import OpBench, Seen
+from .worker import OpBench, SeenCall
 
 # Both sides refuse a call: `refused` if it was made to probe their errors, and else `untested`.
 OpParity = Literal["match", "mismatch", "crash", "unsupported", "refused", "untested"]
@@ -27,7 +27,7 @@ class CaseResult:
     suite: str
     api: str  # the operator's path under the framework's module
     call: str
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[OpFinding, ...] = ()
     note: str | None = None  # why it is unsupported, or how both sides refused it
     reference_refused: bool = False
     inherited: bool = False  # the operator's tiny case already shows the like of each finding
@@ -69,7 +69,7 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
     call = case.call
     text = call.path if case.compares == "defaults" else call_text(call)
     result = CaseResult(case.op, case.name, "match", case.group, case.suite, call.path, text)
-    seen: list[Seen] = []
+    seen: list[SeenCall] = []
     try:
         if case.compares == "defaults":
             ours, theirs = (sides.ask(side, OpBench.defaults, call.path) for side in (0, 1))
@@ -91,7 +91,7 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
             if case.may_corrupt and bool(seen[0].refused) != bool(seen[1].refused):
                 sides.discard(1 if seen[0].refused else 0)
     except Crash as crash:
-        found = [Finding("crash", str(crash))]
+        found = [OpFinding("crash", str(crash))]
     if not found:
         return result
     aspects = {finding.aspect for finding in found}
@@ -106,7 +106,7 @@ def check_case(sides: Benches, case: Case, seed: int, device: str) -> CaseResult
     )
 
 
-def _with_course(result: CaseResult, case: Case, ours: Seen, theirs: Seen) -> CaseResult:
+def _with_course(result: CaseResult, case: Case, ours: SeenCall, theirs: SeenCall) -> CaseResult:
     """Note how far both sides got."""
     if ours.refused and theirs.refused:
         return replace(result, parity="refused", note=f"both refuse it: {ours.refused[:160]}")

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.arrays import Array, Tensors
 from ...parity.tensors import measure_gap
 from .calls import Case
-from .worker import Seen, SeenOutput
+from .worker import SeenCall, SeenOutput
 
 Aspect = Literal[
     "refusal", "shape", "dtype", "values", "form", "state", "gradient", "defaults", "crash"
@@ -26,22 +26,24 @@ _MAX_SHOWN = 6
 
 
 @dataclass(frozen=True)
-class Finding:
+class OpFinding:
     aspect: Aspect
     detail: str  # the reference's, "against" the candidate's
 
 
-def findings_of(case: Case, ours: Seen, theirs: Seen, widened: Callable[[], Seen]) -> list[Finding]:
+def findings_of(
+    case: Case, ours: SeenCall, theirs: SeenCall, widened: Callable[[], SeenCall]
+) -> list[OpFinding]:
     """`widened` gives the reference's answer in float64. It is asked only if floats differ."""
     if ours.refused or theirs.refused:
         return list(_one_refuses("refusal", ours.refused, theirs.refused))
     if len(ours.outputs) != len(theirs.outputs):
-        return [Finding("shape", f"{len(ours.outputs)} outputs against {len(theirs.outputs)}")]
+        return [OpFinding("shape", f"{len(ours.outputs)} outputs against {len(theirs.outputs)}")]
     judge = _Judge(TOLERANCES[case.call.dtype], widened)
     found = []
     for index, both in enumerate(zip(ours.outputs, theirs.outputs, strict=True)):
         label = f"output {index + 1}: " if ours.several else ""
-        found += [Finding(a, label + text) for a, text in _outputs(case, judge, index, *both)]
+        found += [OpFinding(a, label + text) for a, text in _outputs(case, judge, index, *both)]
     if case.compares != "values" or any(f.aspect in ("shape", "values") for f in found):
         return found  # whatever follows from other values is no news
     found += judge.named("state", lambda seen: seen.state, ours, theirs)
@@ -52,18 +54,18 @@ def findings_of(case: Case, ours: Seen, theirs: Seen, widened: Callable[[], Seen
     return found
 
 
-def default_findings(ours: dict[str, Any], theirs: dict[str, Any]) -> list[Finding]:
+def default_findings(ours: dict[str, Any], theirs: dict[str, Any]) -> list[OpFinding]:
     return [
-        Finding("defaults", f"{name}: {value!r} against {theirs[name]!r}")
+        OpFinding("defaults", f"{name}: {value!r} against {theirs[name]!r}")
         for name, value in ours.items()
         if theirs.get(name, value) != value
     ]
 
 
-def _one_refuses(aspect: Aspect, ours: str | None, theirs: str | None) -> Iterator[Finding]:
+def _one_refuses(aspect: Aspect, ours: str | None, theirs: str | None) -> Iterator[OpFinding]:
     if not (ours and theirs):
         role = "reference" if ours else "candidate"
-        yield Finding(aspect, f"only the {role} refuses: {ours or theirs:.160}")
+        yield OpFinding(aspect, f"only the {role} refuses: {ours or theirs:.160}")
 
 
 def _outputs(
@@ -93,21 +95,21 @@ def _outputs(
 @dataclass(frozen=True)
 class _Judge:
     tolerance: float
-    widened: Callable[[], Seen]
+    widened: Callable[[], SeenCall]
 
     def named(
-        self, aspect: Aspect, group: Callable[[Seen], Tensors], ours: Seen, theirs: Seen
-    ) -> Iterator[Finding]:
+        self, aspect: Aspect, group: Callable[[SeenCall], Tensors], ours: SeenCall, theirs: SeenCall
+    ) -> Iterator[OpFinding]:
         for name in group(ours) | group(theirs):
 
-            def pick(seen: Seen, name: str = name) -> Any:
+            def pick(seen: SeenCall, name: str = name) -> Any:
                 return group(seen).get(name)
 
             if text := self.difference(pick(ours), pick(theirs), pick):
-                yield Finding(aspect, f"{name}: {text}")
+                yield OpFinding(aspect, f"{name}: {text}")
 
     def difference(
-        self, ours: Array | None, theirs: Array | None, pick: Callable[[Seen], Any]
+        self, ours: Array | None, theirs: Array | None, pick: Callable[[SeenCall], Any]
     ) -> str | None:
         if ours is not None and theirs is not None and theirs.dtype.kind == "f":
             ours = ours.astype(np.float64)  # a dtype is a finding of its own

@@ -133,7 +133,7 @@ class OpCall:
             layer = None if self.layer is None else graph.layer
             return self._bound(layer, *with_tensors(lib, given, lazy))()
 
-        gc.collect()  # see GraphRunner
+        gc.collect()  # see OneFlowGraphRunner
         graph = type("Operator", (lib.nn.Graph,), {"build": build})()
         if self.layer is not None:
             graph.layer = self.layer

@@ -33,7 +33,7 @@ class SeenOutput:
 
 
 @dataclass(frozen=True)
-class Seen:
+class SeenCall:
     """All that can be seen of a call and its backward pass."""
 
     absent: str | None = None
@@ -52,24 +52,24 @@ class OpBench:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter, self._mode = adapter, adapter.mode
 
-    def observe(self, call: Call, seed: int) -> Seen:
+    def observe(self, call: Call, seed: int) -> SeenCall:
         self._adapter.lib.manual_seed(seed)
         try:
             ready = OpCall(self._adapter, self._mode, call)
             result = ready.result()
             self._adapter.synchronize()
             outputs = flattened(self._adapter.lib, result)
-            seen = Seen(
+            seen = SeenCall(
                 outputs=[self._described(output, ready) for output in outputs],
                 several=len(outputs) != 1 or outputs[0] is not result,
                 state=self._state(ready),
             )
         except Absent as absent:
-            return Seen(absent=str(absent))
+            return SeenCall(absent=str(absent))
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            return Seen(refused=one_line(error), is_fatal=spoils_context(error))
+            return SeenCall(refused=one_line(error), is_fatal=spoils_context(error))
         if not ready.tracks:
             return seen
         try:

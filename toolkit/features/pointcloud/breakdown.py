@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from ...worker.flops.count import Counted
-from .result import Share
+from .result import CostShare
 
 _KINDS = {
     "Linear": "linear",
@@ -23,7 +23,7 @@ _KINDS = {
 
 def break_down(
     counted: Counted, seconds: Mapping[str, float]
-) -> tuple[tuple[Share, ...], tuple[Share, ...]]:
+) -> tuple[tuple[CostShare, ...], tuple[CostShare, ...]]:
     """Return the stages in the order in which they run, and the kinds."""
     types = {name: class_name for name, class_name, _ in counted.modules}
     macs: dict[str, int] = defaultdict(int)
@@ -36,10 +36,10 @@ def break_down(
         stages[_stage_of(name)].append(name)
     stages["head"] = stages.pop("head")
 
-    def share(title: str, names: list[str]) -> Share:
+    def share(title: str, names: list[str]) -> CostShare:
         bops = sum(2 * macs[name] for name in names if _KINDS.get(types[name]) == "binary")
         flops = sum(2 * macs[name] for name in names) - bops
-        return Share(title, 1000 * sum(seconds[name] for name in names), flops, bops)
+        return CostShare(title, 1000 * sum(seconds[name] for name in names), flops, bops)
 
     return (
         tuple(share(*stage) for stage in stages.items()),
@@ -47,14 +47,14 @@ def break_down(
     )
 
 
-def by_top_module(counted: Counted, seconds: Mapping[str, float]) -> tuple[Share, ...]:
+def by_top_module(counted: Counted, seconds: Mapping[str, float]) -> tuple[CostShare, ...]:
     """Return the stages of a user's model, which are its children."""
     flops, times = Counter[str](), defaultdict[str, float](float)
     for name, _, macs in counted.macs:
         flops[name.partition(".")[0]] += 2 * macs
     for name, own_s in seconds.items():
         times[name.partition(".")[0]] += own_s
-    return tuple(Share(n or "(its own code)", 1000 * s, flops[n], 0) for n, s in times.items())
+    return tuple(CostShare(n or "(its own code)", 1000 * s, flops[n], 0) for n, s in times.items())
 
 
 def _stage_of(module: str) -> str:

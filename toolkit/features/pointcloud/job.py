@@ -36,7 +36,7 @@ from .config import CloudConfig
 from .design import LAYER_SIZE
 from .inputs import Prepared
 from .result import AgainstFloat, AgainstPtv3, CloudResult, LayerTime, Measurement
-from .sides import Sides
+from .sides import CloudSides
 
 log = logging.getLogger(__name__)
 _BOPS_PER_OP = 64  # a word's width, by the convention of Bi-Real Net
@@ -64,10 +64,12 @@ class Measuring(Job[CloudResult]):
                 self.note(sizes=(*self.result.sizes, size))
                 for process in range(config.processes):
                     with self._pool.running(config.workers, device.name) as workers:
-                        self._measure(Sides(config, workers, device.name, builds), batch, process)
+                        self._measure(
+                            CloudSides(config, workers, device.name, builds), batch, process
+                        )
         return self.result
 
-    def _measure(self, sides: Sides, batch: VoxelBatch, process: int) -> None:
+    def _measure(self, sides: CloudSides, batch: VoxelBatch, process: int) -> None:
         config = self._config
         sides.set_up(batch)
         self.note(**sides.facts)
@@ -91,7 +93,7 @@ class Measuring(Job[CloudResult]):
         )
         return size
 
-    def _time(self, sides: Sides, process: int) -> None:
+    def _time(self, sides: CloudSides, process: int) -> None:
         config, size = self._config, self.result.sizes[-1]
         schedule = replace(config.schedule, budget_s=config.schedule.budget_s / len(self._batches))
         schedule, samples = schedule.part(process, config.processes), list(size.samples)
@@ -108,7 +110,7 @@ class Measuring(Job[CloudResult]):
         peaks = filter(None, [size.memory, peak_memory(sides.workers[-1], sides.device)])
         self._add(memory=max(peaks, key=lambda memory: memory.peak_resident_bytes))
 
-    def _read_logits(self, sides: Sides, batch: VoxelBatch) -> None:
+    def _read_logits(self, sides: CloudSides, batch: VoxelBatch) -> None:
         logits = sides.network.logits(sides.model)
         self._add(
             logits=logits,
@@ -140,7 +142,7 @@ class Measuring(Job[CloudResult]):
         except labels.UnfitLabels as error:
             self._remark(f"there is no mIoU, because {error}")
 
-    def _look_inside(self, sides: Sides) -> None:
+    def _look_inside(self, sides: CloudSides) -> None:
         log.info("Counting its operations, and timing its parts")
         network, model = sides.network, sides.model
         (seconds, voxels), counted = network.profile(model), network.count(model)
@@ -161,7 +163,7 @@ class Measuring(Job[CloudResult]):
             self._add(gflops_per_s=cost.flops / size.latency_ms.median / 1e6)
         self._pair(sides, size, cost.flops)
 
-    def _pair(self, sides: Sides, size: Measurement, operations: int) -> None:
+    def _pair(self, sides: CloudSides, size: Measurement, operations: int) -> None:
         config, other_ms = self._config, _latencies(size.samples)[0]
         ratio = paired_ratio(
             size.samples, PROCESS_SPREAD[config.allocator] if config.model else None
@@ -178,7 +180,7 @@ class Measuring(Job[CloudResult]):
             twin = AgainstFloat(operations, ops, agreement, other_ms, ratio, verdict)
             self._add(against_float=twin)
 
-    def _time_layers(self, models: Sides) -> tuple[LayerTime, ...]:
+    def _time_layers(self, models: CloudSides) -> tuple[LayerTime, ...]:
         log.info("Timing one layer of %d×%d alone", LAYER_SIZE, LAYER_SIZE)
         config, rows, floats = self._config, [], []
         for layer in ("simulated", "packed"):

@@ -18,7 +18,7 @@ from .config import CloudConfig
 from .configs.model import class_names
 from .label_files import labelled_file
 from .picture import draw_cloud
-from .result import CloudResult, Measurement, Share
+from .result import CloudResult, CostShare, Measurement
 
 LOGITS_FILE, INPUT_FILE = "logits.npy", "input.npz"
 
@@ -101,7 +101,7 @@ class CloudViews:
         return self._png
 
 
-def _stage_plot(stages: Sequence[Share]) -> Axes:
+def _stage_plot(stages: Sequence[CostShare]) -> Axes:
     axes, at = (
         new_plot("Where the time and the work go", "", "% of the whole"),
         np.arange(len(stages)),

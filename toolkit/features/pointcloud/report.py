@@ -8,7 +8,7 @@ from ...report.cost_text import giga
 from ...report.terminal import Table, figure, ratio_text, table_lines
 from .config import CloudConfig
 from .design import LAYER_SIZE
-from .result import Binary, CloudResult, Measurement, Share
+from .result import Binary, CloudResult, CostShare, Measurement
 
 
 def title(config: CloudConfig) -> str:
@@ -152,7 +152,7 @@ def tables_of(result: CloudResult) -> dict[str, Table]:
     }
 
 
-def _share_table(heading: str, shares: Sequence[Share]) -> Table:
+def _share_table(heading: str, shares: Sequence[CostShare]) -> Table:
     total_ms, has_bops = sum(s.time_ms for s in shares), any(s.bops for s in shares)
     rows = [[heading, "ms", "of the time", "GFLOPs", "GBOPs"]]
     for s in shares:

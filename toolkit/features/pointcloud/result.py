@@ -13,7 +13,7 @@ from ...measure.timing import Sample
 
 
 @dataclass(frozen=True)
-class Share:
+class CostShare:
     """A stage, or a kind of work. Its time is from one further pass, with a hook on each module."""
 
     name: str
@@ -60,8 +60,8 @@ class Measurement:
     flops: int | None = None
     bops: int | None = None
     uncounted: tuple[str, ...] = ()  # operators without a formula
-    stages: tuple[Share, ...] = ()
-    kinds: tuple[Share, ...] = ()
+    stages: tuple[CostShare, ...] = ()
+    kinds: tuple[CostShare, ...] = ()
     gflops_per_s: float | None = None
     matmul_share: Ratio | None = None  # FLOPs per second, over those of a float32 matrix product
     against_float: AgainstFloat | None = None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Sides:
+class CloudSides:
     """`network` has `model`. It is the same as `ptv3`, unless the model is the user's."""
 
     config: CloudConfig

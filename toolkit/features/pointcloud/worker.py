@@ -24,8 +24,8 @@ from .network import binary, feeding
 from .network.bits import BitProduct
 from .network.compiled import Library
 from .network.floats import use_kernels
-from .network.model import Search, Segmentor, in_bfloat16
-from .network.weights import Loaded, load_weights
+from .network.model import NeighbourSearch, Segmentor, in_bfloat16
+from .network.weights import LoadedWeights, load_weights
 from .result import Binary, Feeding
 
 _GPU_PRODUCTS = 100  # in a block, because one is over in microseconds
@@ -51,9 +51,9 @@ class CloudWorker:
 
     def build(
         self, design: CloudDesign, revision: Revision, seed: int, weights: Path | None
-    ) -> Loaded:
+    ) -> LoadedWeights:
         torch.manual_seed(seed)
-        model, loaded = Segmentor(design, revision).eval(), Loaded({}, False)
+        model, loaded = Segmentor(design, revision).eval(), LoadedWeights({}, False)
         if weights:
             stored = CheckpointReader(self._adapter).state_dict(weights)
             loaded = load_weights(model, stored, weights)
@@ -135,7 +135,7 @@ class CloudWorker:
         hooks = [
             module.register_forward_hook(lambda _, __, out: voxels.append(len(out[0].voxels.grid)))
             for module in network.modules()
-            if isinstance(module, Search)
+            if isinstance(module, NeighbourSearch)
         ]
         clock = ModuleClock(self._adapter.lib, network, self._adapter.synchronize)
         seconds = clock.time(self._pass(model))

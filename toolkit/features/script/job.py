@@ -22,8 +22,8 @@ from .config import ScriptConfig
 from .curves import Curves
 from .foreground import run_in_foreground
 from .judge import explained, judge
-from .lab import Lab, Trial
-from .outputs import Survey
+from .lab import ScriptLab, Trial
+from .outputs import FolderSurvey
 from .parting import parting_of
 from .record import ending, script_record, script_result
 from .recording import FOLDER, Facts, Recording
@@ -36,7 +36,7 @@ from .watcher.orders import Orders
 
 _AFTER_PARTING_S = 10  # the second run goes on for this long, to show how far the runs drift
 _HASH_STEPS = 3
-_FEWEST_HASH_SEEDS, _MOST_HASH_SEEDS, _HASH_SEEDS_S = 5, 16, 20
+_MIN_HASH_SEEDS, _MAX_HASH_SEEDS, _HASH_SEEDS_S = 5, 16, 20
 
 
 class Recorder(Job[ScriptResult]):
@@ -84,7 +84,7 @@ class ScriptRun(Recorder):
         if self._config.twice and (asked_to_stop or isinstance(failure, WorkKilled)):
             self.note(reason="the script was stopped, so it was not run a second time")
         elif self._config.twice:
-            lab = Lab(folder, context.folder / "logs", context.store, context.caller)
+            lab = ScriptLab(folder, context.folder / "logs", context.store, context.caller)
             try:
                 with closing(lab):
                     self._twice(first, watch, lab)
@@ -105,7 +105,9 @@ class ScriptRun(Recorder):
         )
         environment = watch.order(orders, told | self._for_mlflow() | {"PWD": str(folder)})
         self._use_named_scripts(list(config.words), folder)
-        survey = Survey([folder, *_named_folders(config.words, folder)], context.usage.ignored)
+        survey = FolderSurvey(
+            [folder, *_named_folders(config.words, folder)], context.usage.ignored
+        )
         facts = Facts(
             masked_command(config.words), config.program, str(folder), started=time.time()
         )
@@ -137,7 +139,7 @@ class ScriptRun(Recorder):
             {"MLFLOW_EXPERIMENT_NAME": run.experiment_name()} if run.experiment_id != "0" else {}
         )
 
-    def _twice(self, first: Recording, watch: Watch, lab: Lab) -> None:
+    def _twice(self, first: Recording, watch: Watch, lab: ScriptLab) -> None:
         config, usage = self._config, self._context.usage
         sources = {file.path: file.content for file in usage.finish() if file.content is not None}
         facts = replace(first.facts, command=list(config.words))
@@ -164,7 +166,7 @@ class ScriptRun(Recorder):
         self.note(**{**vars(found), "curves": found.curves or self.result.curves})
 
 
-def _second_run(lab: Lab, start: Start, first: Recording, every: int) -> Trial:
+def _second_run(lab: ScriptLab, start: Start, first: Recording, every: int) -> Trial:
     parted: list[float] = []
 
     def is_enough(so_far: Recording) -> bool:
@@ -179,7 +181,7 @@ def _second_run(lab: Lab, start: Start, first: Recording, every: int) -> Trial:
     return lab.run(start, "the second run", Orders(every=every), is_enough)
 
 
-def _under_other_hashes(lab: Lab, start: Start, first: Recording) -> Trial | None:
+def _under_other_hashes(lab: ScriptLab, start: Start, first: Recording) -> Trial | None:
     """Return a short run that differs. A set of two names has the same order in every other run."""
     if has_fixed_hash_seed(start, start) or not lines_with_sets(start):
         return None
@@ -189,8 +191,8 @@ def _under_other_hashes(lab: Lab, start: Start, first: Recording) -> Trial | Non
     is_enough = partial(has_reached, horizon, first)
     orders = Orders(algorithm=next((p.algorithm for p in first.processes.values()), None))
     ends = time.monotonic() + _HASH_SEEDS_S
-    for seed in range(1, _MOST_HASH_SEEDS + 1):
-        if seed > _FEWEST_HASH_SEEDS and time.monotonic() > ends:
+    for seed in range(1, _MAX_HASH_SEEDS + 1):
+        if seed > _MIN_HASH_SEEDS and time.monotonic() > ends:
             break
         trial = lab.run(with_hash_seed(start, seed), "another hash seed", orders, is_enough)
         if parting_of(first, trial.recording, horizon) and not unusable(first, trial):

@@ -8,12 +8,12 @@ from itertools import islice
 from ...core.errors import some
 from ...runs.rerun.values import Difference
 from .causes import REMEDIES
-from .lab import Lab
+from .lab import ScriptLab
 from .parting import Parting, differing_files, parting_of
 from .recording import Recording
 from .result import Cause, Curve, Divergence, Judgement
 from .resume import Resume, find_resume
-from .search import Search
+from .search import CauseSearch
 from .start import Start
 from .trials import Trials
 
@@ -47,7 +47,7 @@ def judge(
 
 def explained(
     judgement: Judgement,
-    lab: Lab,
+    lab: ScriptLab,
     runs: tuple[Recording, Recording],
     starts: tuple[Start, Start],
     parting: Parting,
@@ -55,7 +55,7 @@ def explained(
     budget_s: float,
 ) -> Judgement:
     """Return the judgement with what extra runs show of its cause."""
-    search = Search(Trials(lab, *runs, budget_s), runs, starts, parting, changes)
+    search = CauseSearch(Trials(lab, *runs, budget_s), runs, starts, parting, changes)
     causes, divergence = search.causes(), judgement.divergence
     assert divergence is not None
     if causes:

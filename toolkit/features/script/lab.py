@@ -18,7 +18,7 @@ from ...tracking.store import Store
 from . import shelter
 from .foreground import dying_with_us
 from .mirror import Mirror
-from .outputs import Survey
+from .outputs import FolderSurvey
 from .recording import Facts, Recording
 from .result import ExtraRun
 from .start import THREAD_VARIABLES, Start, users_environment
@@ -60,7 +60,7 @@ class Trial:
         return lines[-1][:300] if lines else "it printed nothing"
 
 
-class Lab:
+class ScriptLab:
     """`folder` is scratch, and each run's output goes into `logs`."""
 
     def __init__(self, folder: Path, logs: Path, store: Store, caller: Path) -> None:
@@ -135,7 +135,9 @@ class Lab:
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         folder = mirror.of(Path(start.folder))
-        survey = Survey([self.mirror], [own_store, folder / "mlruns", self._caller / "mlruns"])
+        survey = FolderSurvey(
+            [self.mirror], [own_store, folder / "mlruns", self._caller / "mlruns"]
+        )
         facts = Facts(list(start.command), start.program, start.folder, dict(start.variables))
         output = self._logs / f"{RUN_PREFIX}{len(self.made) + 1}.log"
         output.parent.mkdir(parents=True, exist_ok=True)

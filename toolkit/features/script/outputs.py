@@ -24,7 +24,7 @@ _MAX_TEXT_BYTES = 16 << 20  # of a file that may quote the mirror's path
 Stamp = tuple[int, int] | None  # None for a folder
 
 
-class Survey:
+class FolderSurvey:
     """The entries of some folders before a script runs. It shows what C code or a shell wrote."""
 
     def __init__(self, roots: Iterable[Path], ignored: Sequence[Path] = ()) -> None:

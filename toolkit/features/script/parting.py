@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 
 from ...core.errors import some
-from .recording import Place, Process, Recording, Row
+from .recording import Place, RecordedProcess, Recording, Row
 from .result import PHASES, Phase
 
 Horizon = tuple[int, int]  # a turn of `Place`, and how many of its steps count
@@ -58,7 +58,9 @@ def _rates(row: Row) -> str:
     return some([repr(rate) for rate in dict.fromkeys(row["rates"])])
 
 
-def comparable_rows(ours: Process, theirs: Process) -> tuple[Iterator[Row], Iterator[Row]]:
+def comparable_rows(
+    ours: RecordedProcess, theirs: RecordedProcess
+) -> tuple[Iterator[Row], Iterator[Row]]:
     """Digests by two algorithms say nothing of each other, so then only the figures are left."""
     if ours.algorithm == theirs.algorithm:
         return ours.rows(), theirs.rows()
@@ -89,7 +91,7 @@ def parting_of(
 
 
 def _part(
-    ours: Process | None, theirs: Process | None, place: Place, limit: int | None
+    ours: RecordedProcess | None, theirs: RecordedProcess | None, place: Place, limit: int | None
 ) -> Parting | None:
     if not (ours and theirs):
         return Parting(0, None, f"only the {'first' if ours else 'second'} run trains here", place)

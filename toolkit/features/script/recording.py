@@ -72,7 +72,7 @@ def json_lines(path: Path) -> Iterator[dict[str, Any]]:
         raise SamerunError(f"The run's {path.name} is damaged ({error}).") from error
 
 
-class Process:
+class RecordedProcess:
     """One that took optimizer steps. Its file has a heading, and then a row for each step."""
 
     def __init__(self, path: Path) -> None:
@@ -117,9 +117,9 @@ class Recording:
     steps_folder: Path
 
     @cached_property
-    def processes(self) -> dict[Place, Process]:
+    def processes(self) -> dict[Place, RecordedProcess]:
         files = sorted(self.steps_folder.glob("*.jsonl*"))  # named by the time of their first step
-        found = [Process(path) for path in files if sum(1 for _ in _two_lines(path)) == 2]
+        found = [RecordedProcess(path) for path in files if sum(1 for _ in _two_lines(path)) == 2]
         if len({process.rank for process in found}) < len(found) and _overlap(found):
             # Which of two at once is the quicker is chance, so go by what they began with.
             found.sort(key=lambda p: [str(p.first.get(key)) for key in ("before", "weights")])
@@ -131,7 +131,7 @@ class Recording:
         return dict(sorted(placed.items()))
 
     @property
-    def leaders(self) -> list[Process]:
+    def leaders(self) -> list[RecordedProcess]:
         """The first rank of each training that the command ran."""
         return list({turn: p for (turn, _), p in reversed(self.processes.items())}.values())[::-1]
 
@@ -165,7 +165,7 @@ def _two_lines(path: Path) -> Iterator[object]:
     return zip(range(2), json_lines(path), strict=False)
 
 
-def _overlap(processes: list[Process]) -> bool:
+def _overlap(processes: list[RecordedProcess]) -> bool:
     ended: dict[int, float] = {}
     for process in processes:
         if process.first["time"] < ended.get(process.rank, 0):

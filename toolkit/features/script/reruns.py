@@ -26,7 +26,7 @@ from .config import RECIPE
 from .curves import Curves
 from .job import Recorder, unusable
 from .judge import explained, judge
-from .lab import Lab, Trial
+from .lab import ScriptLab, Trial
 from .parting import Parting
 from .record import ending
 from .recording import FOLDER, Recording
@@ -52,7 +52,7 @@ def diff(
         elif parting:
             held.enter_context(rescue.keeper(folder, store))
             starts = stored_start(before, runs[0].facts), stored_start(after, runs[1].facts)
-            with closing(lab := Lab(folder, folder / "logs", store, Path.cwd())):
+            with closing(lab := ScriptLab(folder, folder / "logs", store, Path.cwd())):
                 for start in starts:
                     lab.protect(start)
                 found = explained(
@@ -90,7 +90,9 @@ class ScriptReproduction(Job[ScriptExplanation]):
         if not os.path.isdir(recorded.folder):
             recorded = replace(recorded, folder=str(context.caller.resolve()))
         start = self._as_asked(recorded)
-        with closing(lab := Lab(folder, context.folder / "logs", context.store, context.caller)):
+        with closing(
+            lab := ScriptLab(folder, context.folder / "logs", context.store, context.caller)
+        ):
             lab.protect(start)
             rerun, second = self._rerun(lab, start, first)
             if why := unusable(first, second):
@@ -131,7 +133,7 @@ class ScriptReproduction(Job[ScriptExplanation]):
             start = replace(start, program=str(rebuilt_python(recorded, "recorded script")))
         return start
 
-    def _rerun(self, lab: Lab, start: Start, first: Recording) -> tuple[StoredRun, Trial]:
+    def _rerun(self, lab: ScriptLab, start: Start, first: Recording) -> tuple[StoredRun, Trial]:
         original = self._config.original
         context = RunContext(
             RECIPE, dict(original.provenance["settings"]), parent=self._context.run
@@ -159,7 +161,7 @@ class ScriptReproduction(Job[ScriptExplanation]):
 @dataclass
 class _Rerun(Recorder):
     context: RunContext
-    lab: Lab
+    lab: ScriptLab
     start: Start
     orders: Orders
     trial: Trial | None = None

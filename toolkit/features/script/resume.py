@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from .parting import Parting, differs, part_rows
-from .recording import Place, Process, Recording, Row
+from .recording import Place, RecordedProcess, Recording, Row
 
 _GENERATORS = {"python_random": "Python's", "numpy_random": "NumPy's", "torch_random": "PyTorch's"}
 
@@ -31,7 +31,7 @@ def find_resume(whole: Recording, resumed: Recording) -> Resume | None:
     return min(ranks, key=lambda r: (r.parting is None, not r.lost, r.shared_steps))
 
 
-def _meeting(whole: Process, resumed: Process) -> int | None:
+def _meeting(whole: RecordedProcess, resumed: RecordedProcess) -> int | None:
     """Go by the weights, or where those were not restored, by the optimizer's state."""
     began, fresh = resumed.first.get("before"), whole.first.get("before")
     if not began or not fresh or all(began[key] == fresh[key] for key in ("weights", "state")):
@@ -51,7 +51,7 @@ def _meeting(whole: Process, resumed: Process) -> int | None:
     return None if not best[1] and began["weights"] == fresh["weights"] else int(step)
 
 
-def _by_batch(whole: Process, resumed: Process) -> int | None:
+def _by_batch(whole: RecordedProcess, resumed: RecordedProcess) -> int | None:
     """With neither restored, it still is a resume if it has the batches of just the last steps."""
     step = whole.steps - resumed.steps
     rest = zip(islice(whole.rows(), max(step, 0), None), resumed.rows(), strict=False)
@@ -59,7 +59,7 @@ def _by_batch(whole: Process, resumed: Process) -> int | None:
     return step if step > 0 and is_tail and differs(whole.first, resumed.first, "inputs") else None
 
 
-def _follow(whole: Process, resumed: Process, place: Place, begin: int) -> Resume:
+def _follow(whole: RecordedProcess, resumed: RecordedProcess, place: Place, begin: int) -> Resume:
     held: dict[int, Row] = {}  # the whole run's last step of each optimizer
     lost: dict[str, str] = {}
     previous: Row = {}

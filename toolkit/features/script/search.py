@@ -26,7 +26,7 @@ _MAX_LINES = 3
 _OUTSIDE_A_PASS = ("start", "update")
 
 
-class Search:
+class CauseSearch:
     def __init__(
         self,
         trials: Trials,

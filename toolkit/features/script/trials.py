@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from .lab import Inconclusive, Lab, Trial
+from .lab import Inconclusive, ScriptLab, Trial
 from .origin import Origin, find_origin
 from .parting import Horizon, Parting, parting_of
 from .recording import Recording, relative
@@ -29,7 +29,9 @@ class Split:
 
 
 class Trials:
-    def __init__(self, lab: Lab, first: Recording, second: Recording, budget_s: float) -> None:
+    def __init__(
+        self, lab: ScriptLab, first: Recording, second: Recording, budget_s: float
+    ) -> None:
         self._lab, self._recorded, self._budget_s = lab, (first, second), budget_s
         self._deadline = time.monotonic() + budget_s
         used = {p.algorithm for run in self._recorded for p in run.processes.values()}

@@ -107,7 +107,7 @@ def speed_config(options: Options, locate: Locate) -> SpeedConfig:
 def _least_speeds(items: tuple[str, ...] | None, baseline: str | None) -> dict[str, float]:
     kinds = get_args(RowKind)
     if items is None:
-        return {} if baseline else dict.fromkeys(kinds, defaults.LEAST_SPEED)
+        return {} if baseline else dict.fromkeys(kinds, defaults.MIN_SPEED)
     limits: dict[str, float] = {}
     for item in sorted(items, key=lambda item: "=" in item):
         kind, _, number = item.lower().rpartition("=")

@@ -4,7 +4,7 @@ from ...worker.protocols import Boundary, Layout, Node
 from ..replay import owner
 from .names import weights_by_layer
 from .walk import Walk
-from .wiring import Cut, Failed
+from .wiring import EdgeCut, Failed
 
 _PLUMBING = {"Constant", "Identity", "Cast", "Reshape", "getitem", "view", "clone", "alias"}
 
@@ -21,7 +21,7 @@ class Culprits:
         sound = (cut for cut in telling if walk.errors[cut] <= rounding)
         self._sound = {index for cut in sound for index in walk.wiring.segment(cut.name)}
 
-    def chain(self, cut: Cut) -> list[Boundary]:
+    def chain(self, cut: EdgeCut) -> list[Boundary]:
         """Return a cut's boundary, after those before it for which the graph has no tensor."""
         chain = [cut.boundary]
         for index in chain:
@@ -29,10 +29,10 @@ class Culprits:
             chain += [one for one in before if one not in self._found and one not in chain]
         return [self._boundaries[index] for index in sorted(chain)]
 
-    def nodes(self, cut: Cut) -> list[Node]:
+    def nodes(self, cut: EdgeCut) -> list[Node]:
         return [self._wiring.nodes[index] for index in self._indices(cut)]
 
-    def _indices(self, cut: Cut) -> list[int]:
+    def _indices(self, cut: EdgeCut) -> list[int]:
         wiring, value = self._wiring, self._wiring.values[cut.name]
         if isinstance(value, Failed):
             return [value.node]
@@ -44,7 +44,7 @@ class Culprits:
         working = [at for at in floats if wiring.nodes[at].operator not in _PLUMBING]
         return working or [at for at in floats if wiring.nodes[at].operator == "Cast"]
 
-    def layers(self, cut: Cut) -> list[str]:
+    def layers(self, cut: EdgeCut) -> list[str]:
         """Return those whose work ends in a cut, the likeliest culprit first."""
         boundary, nodes, errors = self._boundaries[cut.boundary], self._indices(cut), self._errors
         makers = [one.maker for one in self.chain(cut) if one.maker is not None]
@@ -64,7 +64,7 @@ class Culprits:
             first = max([first, *layers], key=lambda layer: self._weights.get(layer, 0))
         return [first, *(layer for layer in layers if layer != first)]
 
-    def _is_skipped(self, cut: Cut) -> bool:
+    def _is_skipped(self, cut: EdgeCut) -> bool:
         """Say whether the graph passes on a leaf's input in place of its output."""
         boundary, passed = self._boundaries[cut.boundary], self._wiring.cuts[cut.name][0].boundary
         is_leaf = boundary.caller is not None and boundary.maker not in self._holders

@@ -13,7 +13,7 @@ from .culprits import Culprits
 from .names import layers_of, with_matrices
 from .rounding import Rounding, least_fault
 from .walk import Closeness, Walk
-from .wiring import Cut, Failed, Wiring
+from .wiring import EdgeCut, Failed, Wiring
 
 # By the graph's dtype: how near two tensors must be to agree, and to be taken for one.
 _NEARNESS = {
@@ -87,7 +87,7 @@ class Inquiry:
             answer.is_reshaped |= getattr(value, "size", size) != size
         return answer
 
-    def _quantised(self, named: dict[Cut, list[str]]) -> list[LayerError]:
+    def _quantised(self, named: dict[EdgeCut, list[str]]) -> list[LayerError]:
         """A layer's error includes the rounding of its input, which a graph does before it."""
         errors, weighted, found = self._errors, with_matrices(self._layout), []
         bare = {cut.boundary: errors[cut] for cut in named if named[cut][0] not in weighted}
@@ -98,7 +98,7 @@ class Inquiry:
             )
         return _worst(found)
 
-    def _fault(self, cut: Cut, layers: list[str], where: str) -> Fault:
+    def _fault(self, cut: EdgeCut, layers: list[str], where: str) -> Fault:
         value, error = self._wiring.values[cut.name], self._errors[cut]
         nodes = self._culprits.nodes(cut)
         operators = some(list(dict.fromkeys(node.operator for node in nodes)), 4)

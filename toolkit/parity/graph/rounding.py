@@ -14,7 +14,7 @@ from ..batches import Stream, generator
 from ..rules import Rule, error_in
 from ..tensors import measure_gap
 from .twins import kind_of
-from .wiring import Cut, Wiring
+from .wiring import EdgeCut, Wiring
 
 FLOAT32_ROUNDING = 2e-6  # clean layers stay under 1e-6
 _HEADROOM = 8  # times what one rounding of its inputs moves a layer
@@ -39,7 +39,7 @@ class Rounding:
     noise: Callable[[int], float]  # how far the reference's own rounding has moved a boundary
     is_steady: bool  # the graph gives the same twice, so its rounding can be measured
 
-    def explains(self, cut: Cut, error: float) -> bool:
+    def explains(self, cut: EdgeCut, error: float) -> bool:
         if error <= least_fault(self.rule):
             return True
         value = self.wiring.values[cut.name]
@@ -69,7 +69,7 @@ class Rounding:
         gap = measure_gap(value, moved)
         return 0 if gap.defect else error_in(self.rule.coarse, gap)
 
-    def _operators(self, cut: Cut, kinds: re.Pattern[str]) -> list[tuple[str, Array, Any]]:
+    def _operators(self, cut: EdgeCut, kinds: re.Pattern[str]) -> list[tuple[str, Array, Any]]:
         """Return those of these kinds that work on floats before a cut, with operand and result."""
         values, nodes = self.wiring.values, self.wiring.nodes
         return [
@@ -80,7 +80,7 @@ class Rounding:
             if given.dtype.kind == "f"
         ]
 
-    def _is_a_flip(self, cut: Cut, value: Array) -> bool:
+    def _is_a_flip(self, cut: EdgeCut, value: Array) -> bool:
         """Before a threshold or a choice, rounding puts a few values on the other side."""
         ours, is_coarse = self.wiring.twins.boundaries[cut.boundary].values, bool(self.rule.coarse)
         if kind_of(value) != kind_of(ours) or not self._operators(cut, _STEPS):
@@ -92,7 +92,7 @@ class Rounding:
         allowed = max(_FLIPS[is_coarse] * a.size, is_coarse and a.size > 1)
         return bool(np.count_nonzero(np.abs(a - b) > limit) <= allowed)
 
-    def _terms(self, cut: Cut) -> float:
+    def _terms(self, cut: EdgeCut) -> float:
         """Return how many values the longest sum before a cut adds up."""
         counts = (
             math.prod(given.shape[2:]) if "Norm" in operator else given.size / max(made.size, 1)
@@ -100,7 +100,7 @@ class Rounding:
         )
         return max(counts, default=0)
 
-    def _largest_input(self, cut: Cut) -> float:
+    def _largest_input(self, cut: EdgeCut) -> float:
         boundaries = self.wiring.twins.boundaries
         given = (boundaries[index].values for index in boundaries[cut.boundary].after)
         return max((float(np.abs(values * 1.0).max(initial=0)) for values in given), default=0)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from .twins import kind_of
-from .wiring import Cut, Failed, Wiring
+from .wiring import EdgeCut, Failed, Wiring
 
 _GUESSES = 4  # boundaries of each sort, that are tried on an edge
 _CHAIN = 2  # nodes after a cut, among which a nearer twin is sought
@@ -19,7 +19,7 @@ _SURE = 1e-5  # an error that rules one out
 _RELATED = 0.7  # a distance that unrelated tensors exceed
 _MISSES = 64  # values that match none, after which a trial is given up
 _WORK = 60  # passes through the whole graph, that the search may cost
-_LEAST_WORK = 1_000_000_000
+_MIN_WORK = 1_000_000_000
 _TRIALS = 200  # that this allows at least
 
 
@@ -35,10 +35,10 @@ class Walk:
 
     def __init__(self, wiring: Wiring, close: Closeness, scopes: list[str | None]) -> None:
         self.wiring, self._twins, self._close, self.scopes = wiring, wiring.twins, close, scopes
-        self._budget = max(_WORK * wiring.work, _LEAST_WORK)
+        self._budget = max(_WORK * wiring.work, _MIN_WORK)
         self._ranks = {name: self._twins.ranked(value) for name, value in wiring.values.items()}
         self._tried: set[tuple[str, int]] = set()
-        self.errors: dict[Cut, float] = {}
+        self.errors: dict[EdgeCut, float] = {}
         self.is_complete = True
 
     @property
@@ -57,25 +57,25 @@ class Walk:
         later = {cut: self._nearer(cut) for cut in unsure}
         if later := {cut: name for cut, name in later.items() if name and cut.name not in outputs}:
             self._uncut(list(later))
-            self._cut([Cut(name, cut.boundary) for cut, name in later.items()])
-        self._cut([Cut(name, at) for name, at in outputs.items() if not self._is_cut(name, at)])
+            self._cut([EdgeCut(name, cut.boundary) for cut, name in later.items()])
+        self._cut([EdgeCut(name, at) for name, at in outputs.items() if not self._is_cut(name, at)])
         for cut in [cut for cut, error in self.errors.items() if error > self._close.rounding]:
             if self.wiring.readers[cut.name] and not self._is_needed(cut):
                 self._uncut([cut])
 
     def _is_cut(self, name: str, boundary: int) -> bool:
-        return Cut(name, boundary) in self.errors
+        return EdgeCut(name, boundary) in self.errors
 
-    def _cut(self, cuts: list[Cut]) -> None:
+    def _cut(self, cuts: list[EdgeCut]) -> None:
         self.errors |= {c: self._twins.error(c.boundary, self.wiring.values[c.name]) for c in cuts}
         self._changed(self.wiring.add(cuts))
 
-    def _uncut(self, cuts: list[Cut]) -> None:
+    def _uncut(self, cuts: list[EdgeCut]) -> None:
         for cut in cuts:
             del self.errors[cut]
         self._changed(self.wiring.remove(cuts))
 
-    def _nearer(self, cut: Cut) -> str:
+    def _nearer(self, cut: EdgeCut) -> str:
         """While errors add up, a product before its bias may pass for the layer's output."""
         with self.wiring.without(cut) as flow:
             alike = (both for both in islice(flow, _CHAIN) if both[0] not in self.wiring.cuts)
@@ -89,7 +89,7 @@ class Walk:
             for cut in self.wiring.cuts.get(name, ()):
                 self.errors[cut] = self._twins.error(cut.boundary, value)
 
-    def _next_cuts(self) -> list[Cut]:
+    def _next_cuts(self) -> list[EdgeCut]:
         """Return the pairs that agree up to the first fault, or else the cut that mends it."""
         nearest: dict[int, tuple[float, str]] = {}
         for name, ranks in self._ranks.items():
@@ -101,14 +101,14 @@ class Walk:
                 limit = self._close.near if index in self._twins.telling else 0
                 error = self._twins.error(index, self.wiring.values[name], distance, limit)
                 if error <= limit:
-                    near.append((self.wiring.makers.get(name, -1), error, Cut(name, index)))
+                    near.append((self.wiring.makers.get(name, -1), error, EdgeCut(name, index)))
         # A constant is near another by chance.
         off = [one for one in near if one[1] > self._close.agrees and one[0] >= 0]
         end, _, first = min(off, key=lambda one: one[:2], default=(math.inf, 0, None))
         agreeing = [cut for at, error, cut in near if error <= self._close.agrees and at < end]
         return agreeing or self._by_trial(end) or ([first] if first else [])
 
-    def _by_trial(self, end: float) -> list[Cut]:
+    def _by_trial(self, end: float) -> list[EdgeCut]:
         """Try the edges into the nodes up to `end`."""
         wiring, cleared = self.wiring, set[int]()
         for cut in self.errors:
@@ -151,7 +151,7 @@ class Walk:
         maker = self.wiring.makers.get(name)
         return None if maker is None else self.scopes[maker]
 
-    def _trials(self, name: str, index: int, reach: int, cleared: set[int]) -> Iterator[Cut]:
+    def _trials(self, name: str, index: int, reach: int, cleared: set[int]) -> Iterator[EdgeCut]:
         wiring, cut = self.wiring, self.wiring.cut_at(name, index)
         unsettled = [at for at in wiring.readers[name] if at not in cleared and at >= index]
         alike = frozenset(at for at in unsettled if self.scopes[at] == self.scopes[index])
@@ -160,9 +160,9 @@ class Walk:
         for group in groups:
             distinct.setdefault(group or frozenset(wiring.readers[name]), group)
         for boundary in self._guesses(name, index, reach, cut):
-            yield from (Cut(name, boundary, group) for group in distinct.values())
+            yield from (EdgeCut(name, boundary, group) for group in distinct.values())
 
-    def _guesses(self, name: str, reader: int, reach: int, cut: Cut | None) -> list[int]:
+    def _guesses(self, name: str, reader: int, reach: int, cut: EdgeCut | None) -> list[int]:
         value, found, boundaries = self.wiring.values[name], self.found, self._twins.boundaries
         alike = [index for _, index in self._ranks[name]]
         if name not in self.wiring.makers and not cut:  # a constant
@@ -188,7 +188,7 @@ class Walk:
         others = (index for index in dict.fromkeys(guesses) if own != index <= last)
         return [index for index in others if boundaries[index].values.size > 1]
 
-    def _gains(self, trial: Cut) -> bool:
+    def _gains(self, trial: EdgeCut) -> bool:
         """Say whether it makes a later value match that has not so far."""
         flow, misses = self.wiring.flow(self.wiring.fed_by([trial]), [trial]), 0
         wanted, limit = self._twins.telling | {*self._outputs.values()}, self._close.agrees
@@ -206,16 +206,16 @@ class Walk:
                 break
         return False
 
-    def _by_name(self, name: str) -> Cut | None:
+    def _by_name(self, name: str) -> EdgeCut | None:
         """With two faults in a row, no trial gains. A layer's output is then known by its name."""
         scope, found, boundaries = self._scope(name), self.found, self._twins.boundaries
         if scope is None or not self._by_scope:
             return None
         shape = getattr(self.wiring.values[name], "shape", None)
         own = (i for _, i in self._ranks[name] if i not in found and boundaries[i].maker == scope)
-        return next((Cut(name, i) for i in own if boundaries[i].values.shape == shape), None)
+        return next((EdgeCut(name, i) for i in own if boundaries[i].values.shape == shape), None)
 
-    def _is_needed(self, cut: Cut) -> bool:
+    def _is_needed(self, cut: EdgeCut) -> bool:
         """If all is as well without a cut, the graph only holds that tensor in another way."""
         if self._outputs.get(cut.name) == cut.boundary:
             return True

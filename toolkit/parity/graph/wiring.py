@@ -14,7 +14,7 @@ RunNode = Callable[[int, dict[str, Any], bool], dict[str, Any] | str]
 
 
 @dataclass(frozen=True)
-class Cut:
+class EdgeCut:
     """The nodes that read a value get a boundary of the reference's in its place."""
 
     name: str
@@ -39,24 +39,24 @@ class Wiring:
         for index, node in enumerate(self.nodes):
             for name in node.inputs:
                 self.readers[name].append(index)
-        self.cuts: dict[str, list[Cut]] = defaultdict(list)
+        self.cuts: dict[str, list[EdgeCut]] = defaultdict(list)
         self.work = 0  # the values that nodes have read so far, and something for each node
         self.values.update(self.flow(range(len(self.nodes))))
 
-    def cut_at(self, name: str, reader: int | None, more: Iterable[Cut] = ()) -> Cut | None:
+    def cut_at(self, name: str, reader: int | None, more: Iterable[EdgeCut] = ()) -> EdgeCut | None:
         cuts = [*(cut for cut in more if cut.name == name), *reversed(self.cuts.get(name, ()))]
         return next((c for c in cuts if c.readers is None or reader in c.readers), None)
 
-    def fed_by(self, cuts: Iterable[Cut]) -> set[int]:
+    def fed_by(self, cuts: Iterable[EdgeCut]) -> set[int]:
         return {at for cut in cuts for at in cut.readers or self.readers[cut.name]}
 
-    def add(self, cuts: list[Cut]) -> list[str]:
+    def add(self, cuts: list[EdgeCut]) -> list[str]:
         """Make these cuts, and return the values that have changed."""
         for cut in cuts:
             self.cuts[cut.name].append(cut)
         return self._refresh(cuts)
 
-    def remove(self, cuts: list[Cut]) -> list[str]:
+    def remove(self, cuts: list[EdgeCut]) -> list[str]:
         for cut in cuts:
             self.cuts[cut.name].remove(cut)
             if not self.cuts[cut.name]:
@@ -64,7 +64,7 @@ class Wiring:
         return self._refresh(cuts)
 
     @contextmanager
-    def without(self, cut: Cut) -> Iterator[Iterator[tuple[str, Any]]]:
+    def without(self, cut: EdgeCut) -> Iterator[Iterator[tuple[str, Any]]]:
         """Yield what the nodes after a cut would give if it were not there."""
         cuts = self.cuts[cut.name]
         self.cuts[cut.name] = [other for other in cuts if other != cut]
@@ -73,14 +73,14 @@ class Wiring:
         finally:
             self.cuts[cut.name] = cuts
 
-    def _refresh(self, cuts: list[Cut]) -> list[str]:
+    def _refresh(self, cuts: list[EdgeCut]) -> list[str]:
         self.values.update(changed := dict(self.flow(self.fed_by(cuts))))
         return list(changed)
 
     def flow(
         self,
         start: Iterable[int],
-        trial: Iterable[Cut] = (),
+        trial: Iterable[EdgeCut] = (),
         move: Callable[[Array], Array] | None = None,
     ) -> Iterator[tuple[str, Any]]:
         """Yield what these nodes and those after them would give, up to the cuts.
@@ -108,7 +108,7 @@ class Wiring:
         index: int,
         node: Node,
         fresh: Mapping[str, Any],
-        trial: Iterable[Cut],
+        trial: Iterable[EdgeCut],
         move: Callable[[Array], Array] | None,
     ) -> dict[str, Any]:
         given = {}

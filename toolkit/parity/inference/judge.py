@@ -32,7 +32,7 @@ from .sides import Sides
 
 log = logging.getLogger(__name__)
 
-_LEAST_TOLERANCE = 2e-5
+_MIN_TOLERANCE = 2e-5
 _SHARP = 4  # times the reference's own rounding, over which the layers are asked
 _WORSE = 10  # times the stored graph's error, over which the optimiser is at fault
 _MAX_VALUES = 1 << 26  # that may be moved in all, in search of further faults
@@ -173,8 +173,8 @@ class Judge:
         if sides.rule.is_int8:
             return _INT8_LOSS
         if self._error(seen) <= FLOAT32_ROUNDING or seen.defect:
-            return _LEAST_TOLERANCE
-        return max(HEADROOM[sides.dtype] * sides.noise(scene, seen.ours), _LEAST_TOLERANCE)
+            return _MIN_TOLERANCE
+        return max(HEADROOM[sides.dtype] * sides.noise(scene, seen.ours), _MIN_TOLERANCE)
 
     def _agrees(self, scene: Scene, seen: Seen, answer: Answer | None = None) -> bool:
         """The layers have the last word on a difference. `answer` is theirs, if it is known."""
@@ -206,7 +206,7 @@ class Judge:
         """Return the error over which the layers are asked."""
         if self._sides.rule.coarse:
             return 0 if scene.name else wide
-        return wide * _SHARP / HEADROOM["float32"] if wide > _LEAST_TOLERANCE else 0
+        return wide * _SHARP / HEADROOM["float32"] if wide > _MIN_TOLERANCE else 0
 
     def _is_spent(self) -> bool:
         """Say whether to look for no further faults."""
@@ -220,7 +220,7 @@ class Judge:
         )
         if answer and (is_close or is_int8) and all(seen is not row for row in self._rows):
             # On a probe's odd inputs only a plain fault counts. Int8 is not made for them.
-            least = _INT8_LOSS if is_int8 else _LEAST_TOLERANCE
+            least = _INT8_LOSS if is_int8 else _MIN_TOLERANCE
             answer.faults = [fault for fault in answer.faults if fault.error > least]
         self._note(answer)
         return answer

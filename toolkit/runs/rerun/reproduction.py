@@ -20,7 +20,7 @@ from ..context import PID_VARIABLE, RunContext
 from . import containers
 from .causes import recorded_device
 from .explanation import Explanation, explain
-from .staging import Stage, rebuild, set_stage
+from .staging import StagedRun, rebuild, set_stage
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Reproduction(Job[Explanation]):
         return settings | self._config.overrides
 
     def _rerun(
-        self, child: Run, python: Path, arguments: list[str], stage: Stage, folder: Path
+        self, child: Run, python: Path, arguments: list[str], stage: StagedRun, folder: Path
     ) -> int:
         variables = {
             "MLFLOW_RUN_ID": child.id,

@@ -26,7 +26,7 @@ _PIN = re.compile(r"[a-z0-9][a-z0-9-]*==[0-9][A-Za-z0-9.+!_]*")
 
 
 @dataclass(frozen=True)
-class Stage:
+class StagedRun:
     code: Path  # the folder with samerun's packages
     working_folder: Path
     handover: Handover
@@ -90,10 +90,10 @@ def _unchanged(name: str, file: Mapping[str, Any], present: list[Path]) -> Path:
 
 def set_stage(
     run: StoredRun, files: Mapping[str, Path], scratch: Path, caller: Path, current_code: bool
-) -> Stage:
+) -> StagedRun:
     located = {name: str(path) for name, path in files.items()}
     if current_code:
-        return Stage(own_folder(), caller, Handover(str(caller), located))
+        return StagedRun(own_folder(), caller, Handover(str(caller), located))
     source, root, mirror = run.provenance["source"], scratch / "source", scratch / "mirror"
     # The code of a run that lists no `used` knows of no mirror, and wants its trees apart.
     is_mirrored = "used" in source
@@ -121,7 +121,7 @@ def set_stage(
     data = _link_data(run, files, mirror, caller)
     restored = {label: str(tree) for label, tree in trees.items()}
     handover = Handover(str(caller), located, restored, str(mirror), source.get("modules", {}))
-    return Stage(root / OWN, working, handover, data)
+    return StagedRun(root / OWN, working, handover, data)
 
 
 def _mirrored(mirror: Path, path: str) -> Path:

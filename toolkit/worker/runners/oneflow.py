@@ -45,7 +45,7 @@ class OneFlowRunner(EagerRunner):
         return median_call_s([event.cuda_time_total or 0 for event in kernels])
 
 
-class GraphRunner(OneFlowRunner):
+class OneFlowGraphRunner(OneFlowRunner):
     """A timed step is one graph with Adam inside. A compared one gives its gradients out."""
 
     mode = "graph"

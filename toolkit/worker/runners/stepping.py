@@ -19,7 +19,7 @@ import numpy as np
 from ...core.arrays import Array, Tensors
 from ...core.errors import one_line
 from ..failures import is_for_the_host
-from ..protocols import Cut, Drawn, LayerCall, Place, Stop
+from ..protocols import Cut, Drawn, Inspectable, LayerCall, Place, Stop
 from ..trees import tensors_in, with_tensors
 from .sources import caller, definition, is_users
 
@@ -239,6 +239,34 @@ class Stepping(ABC):
         if isinstance(order, _Abandoned):
             raise order
         return order
+
+
+class Steppable(Inspectable):
+    """A runner whose `replay` leaves its pass in `_replay`."""
+
+    _replay: Stepping
+
+    def resume(self, cuts: list[Cut] | None) -> Stop:
+        return self._replay.resume(cuts)
+
+    def draw(self, wanted: list[Drawn], seed: int) -> list[Array]:
+        return self._replay.draw(wanted, seed)
+
+    def end_replay(self) -> None:
+        self._replay.end()
+        del self._replay
+
+
+def noting(places: list[Place]) -> Callable[..., Any]:
+    """Return a route for the layers' calls, which adds each entry and exit to `places`."""
+
+    def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
+        places.append(("enter", *which))
+        output = forward(*args, **kwargs)
+        places.append(("exit", *which))
+        return output
+
+    return call
 
 
 def replaced(tensors: Sequence[Any], cuts: Sequence[Cut], stand_ins: Sequence[Any]) -> list[Any]:

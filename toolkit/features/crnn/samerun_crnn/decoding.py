@@ -14,8 +14,8 @@ from .language import Language
 Chances = NDArray[np.float32]  # (frames, classes)
 
 _WIDTH = 8
-_LEAST_CHANCE = 0.004  # of a class in a frame, to be tried
-_LEAST_SHARE = 1e-3  # of the best hypothesis, to be kept
+_MIN_CHANCE = 0.004  # of a class in a frame, to be tried
+_MIN_SHARE = 1e-3  # of the best hypothesis, to be kept
 _WEIGHT, _USUAL_COST = 0.35, 2.5  # of the language model, and nats of a character
 _LISTED = 30.0  # how much likelier a word on the user's list is taken to be
 _WORD = re.compile(r"[^\W\d_]+")
@@ -51,7 +51,7 @@ def best_path(chances: Chances) -> Path:
 
 
 @dataclass(frozen=True)
-class Search:
+class BeamSearch:
     """A beam search that weighs the network's doubts by a language model and a list of words."""
 
     alphabet: str
@@ -87,7 +87,7 @@ class Search:
 
     def _choices(self, chances: Chances) -> list[list[tuple[int, float]]]:
         """Within a number or a code, the network's best class is the only one."""
-        is_tried = chances >= _LEAST_CHANCE
+        is_tried = chances >= _MIN_CHANCE
         classes, frames = best_path(chances)
         for token in re.finditer(r"\S+", "".join(self.alphabet[n - 1] for n in classes)):
             is_capitals = token[0].isupper() and len(token[0]) > 1 and not self.words
@@ -117,4 +117,4 @@ class Search:
 def _pruned(grown: dict[str, list[float]]) -> dict[str, list[float]]:
     ranked = sorted(grown.items(), key=lambda item: -sum(item[1]))[:_WIDTH]
     best = sum(ranked[0][1])
-    return {text: [a / best, b / best] for text, (a, b) in ranked if a + b >= _LEAST_SHARE * best}
+    return {text: [a / best, b / best] for text, (a, b) in ranked if a + b >= _MIN_SHARE * best}

@@ -7,7 +7,7 @@ from PIL import Image
 
 from .decoding import Read
 from .ink import Ink, ink_of, runs_upwards
-from .layout import Box, Layout
+from .layout import Box, PageLayout
 from .lines import Design, Line
 
 _DOUBTFUL = 0.8  # a line's mean confidence of a character
@@ -67,7 +67,7 @@ def _lines_of(design: Design, page: Image.Image) -> tuple[list[tuple[Box, Line]]
     """A single line is prepared from the whole image, as it is in training."""
     if design.direction == "vertical":
         return [_whole(design, page)], None
-    if runs_upwards(ink := ink_of(page)) or not (layout := Layout(ink)):
+    if runs_upwards(ink := ink_of(page)) or not (layout := PageLayout(ink)):
         return [_whole(design, page, ink)], None
     if design.framing == "whole":
         note = "it seems to have several lines, and this model reads it as one"

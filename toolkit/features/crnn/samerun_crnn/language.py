@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 Packed = NDArray[np.uint8]
 
 ORDER = 6
-_MOST_GRAMS = 400_000
-_MOST_BYTES = 2**26  # once unpacked
+_MAX_GRAMS = 400_000
+_MAX_BYTES = 2**26  # once unpacked
 _STEPS = 4  # of a stored cost, in a nat
 _SHORTER_COST = 0.9  # for each character of the context that had to be dropped
 _UNKNOWN_COST = 3.0  # about an average character's, so that a new one is not held back
@@ -22,7 +22,7 @@ _ONE_DIGIT = str.maketrans("123456789", "0" * 9)
 
 class Language:
     def __init__(self, packed: Packed) -> None:
-        text = zlib.decompressobj().decompress(packed.tobytes(), _MOST_BYTES)
+        text = zlib.decompressobj().decompress(packed.tobytes(), _MAX_BYTES)
         self._costs: dict[str, int] = json.loads(text)
 
     def cost(self, text: str) -> float:
@@ -44,7 +44,7 @@ def learn(lines: Iterable[str]) -> Packed:
     for gram, count in longest.items():
         for length in range(len(gram) + 1):
             counts[gram[:length]] += count
-    kept = sorted(gram for gram, _ in counts.most_common(_MOST_GRAMS) if gram)
+    kept = sorted(gram for gram, _ in counts.most_common(_MAX_GRAMS) if gram)
     costs = {gram: round(_STEPS * math.log(counts[gram[:-1]] / counts[gram])) for gram in kept}
     text = json.dumps(costs, ensure_ascii=False, separators=(",", ":"))
     return np.frombuffer(zlib.compress(text.encode(), 9), np.uint8).copy()

@@ -10,7 +10,7 @@ from .ink import INKED, Blobs, Ink, usual_height, widened
 Box = tuple[int, int, int, int]  # left, top, right and bottom, the last two just outside
 
 _SLOPES = np.tan(np.radians(sorted(np.arange(-60, 61) / 10, key=abs)))
-_MOST_BLOBS = 200_000  # more are a photograph or noise
+_MAX_BLOBS = 200_000  # more are a photograph or noise
 # In glyphs of the line. A taller blob is two glyphs of two lines that touch, and then a picture.
 _TALLEST, _PICTURE = 2.8, 5.5
 
@@ -25,12 +25,12 @@ class _Row:
     shared: list[int] = field(default_factory=list)  # with the line above or below
 
 
-class Layout:
+class PageLayout:
     def __init__(self, ink: Ink) -> None:
         self._ink, self._blobs = ink, Blobs.of(ink > INKED)
         self._rows: list[_Row] = []
         blobs = self._blobs
-        if not 0 < (blobs.height >= 4).sum() <= len(blobs.top) <= _MOST_BLOBS:
+        if not 0 < (blobs.height >= 4).sum() <= len(blobs.top) <= _MAX_BLOBS:
             return
         heights = blobs.height[blobs.height >= 4]
         self._glyph = usual_height(heights[heights <= 4 * np.percentile(heights, 90)])

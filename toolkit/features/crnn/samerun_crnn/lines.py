@@ -19,7 +19,7 @@ Line = NDArray[np.uint8]  # (length, CROSS_PX): the reading axis comes first
 
 _MIN_CONTRAST = 32  # grey levels; less is stretched no further, or paper would turn into ink
 # In spreads, the ink's mean distance from its centre line: about 0.3 of the height of an x.
-_FARTHEST, _LEAST_REACH = 4.7, 2.9
+_FARTHEST, _MIN_REACH = 4.7, 2.9
 _NARROWING = 0.8  # glyphs need less detail along the line than across it
 _STIFFNESS = 30  # keeps a short line level, whose few glyphs say little about its tilt
 
@@ -130,7 +130,7 @@ def _band(ink: Ink) -> Ink:
             break
         y, x = y[is_near], x[is_near]
     outermost = len(away) - 1 - len(away) // 500
-    reach = max(1.06 * float(np.partition(away, outermost)[outermost]) + 1, _LEAST_REACH * spread)
+    reach = max(1.06 * float(np.partition(away, outermost)[outermost]) + 1, _MIN_REACH * spread)
     first, last = int(x.min()), int(x.max()) + 1
     reach = max(reach, (last - first) * CROSS_PX / (MAX_LENGTH_PX - CROSS_PX) / 2)
     margin, height = round(reach / 3), round(2 * reach)

@@ -13,7 +13,7 @@ def build_network(design: Design) -> nn.Module:
     if design.arch == "classic":
         return Classic(classes, design.direction)
     return (
-        Document(classes)
+        DocumentNet(classes)
         if design.arch == "document"
         else Compact(classes, design.framing == "ink")
     )
@@ -57,7 +57,7 @@ class Compact(nn.Module):
         return logits
 
 
-class Document(nn.Module):
+class DocumentNet(nn.Module):
     """Deeper than `Compact`, with strides in place of pooling, which costs a CPU less."""
 
     def __init__(self, classes: int) -> None:

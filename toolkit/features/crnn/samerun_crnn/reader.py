@@ -28,7 +28,7 @@ def load_model(path: Path | str) -> tuple[Design, nn.Module, Decoder]:
     network.load_state_dict({key.removeprefix(MODEL_PREFIX): v for key, v in weights.items()})
     if packed is None:
         return design, network, decoding.best_path
-    return design, network, decoding.Search(design.alphabet, Language(packed.numpy()), ())
+    return design, network, decoding.BeamSearch(design.alphabet, Language(packed.numpy()), ())
 
 
 def read_lines(

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .compiled import Library
 from .layers import Attention, SparseConv
 from .levels import Patches
-from .model import Search
+from .model import NeighbourSearch
 from .neighbours import Neighbours, numbered_cells
 
 
@@ -21,7 +21,7 @@ def use_kernels(model: nn.Module, library: Library) -> None:
             model.set_submodule(name, CompiledConv(module, library))
         elif isinstance(module, Attention) and module.rpe is None:
             module.products = CompiledProducts(library)
-        elif isinstance(module, Search):
+        elif isinstance(module, NeighbourSearch):
             module.neighbour_table = partial(neighbour_table, library)
 
 

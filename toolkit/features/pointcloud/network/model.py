@@ -34,7 +34,7 @@ class Level:
     patches: list[Patches]  # for each order that a block uses
 
 
-class Search(nn.Module):
+class NeighbourSearch(nn.Module):
     """Sorting and searching. It has no weights, and is a module so that it is timed apart."""
 
     def __init__(self, design: CloudDesign, stage: int) -> None:
@@ -54,7 +54,7 @@ class Search(nn.Module):
         return Level(voxels, Neighbours(table, rows), patches)
 
 
-class FirstSearch(Search):
+class FirstSearch(NeighbourSearch):
     def forward(
         self, grid: Tensor, offset: Tensor, coord: Tensor | None, revision: Revision
     ) -> tuple[Level, Neighbours | None, Tensor]:
@@ -71,7 +71,7 @@ class FirstSearch(Search):
         return self.level(voxels, inner_taps(table)), wide, rows
 
 
-class CoarserSearch(Search):
+class CoarserSearch(NeighbourSearch):
     def forward(self, fine: Level) -> tuple[Level, Tensor]:
         merge = coarsen if self.design.type == M1 else regrid
         voxels, cluster = merge(fine.voxels, self.design.stride[self.stage - 1])

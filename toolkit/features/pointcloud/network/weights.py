@@ -16,12 +16,12 @@ _ENCODER = ("backbone.embedding.stem.", "backbone.enc.")
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedWeights:
     scales: dict[str, float]  # of each Linear that the checkpoint has as a binary layer
     is_encoder_only: bool
 
 
-def load_weights(model: nn.Module, stored: Tensors, path: Path) -> Loaded:
+def load_weights(model: nn.Module, stored: Tensors, path: Path) -> LoadedWeights:
     stored, scales = unwrapped(stored, model.state_dict()), {}
     encoder = _lone_encoder(stored)
     stored = encoder or stored
@@ -49,7 +49,7 @@ def load_weights(model: nn.Module, stored: Tensors, path: Path) -> Loaded:
         )
     tensors = {name: torch.from_numpy(values) for name, values in stored.items()}
     model.load_state_dict(tensors, strict=not encoder)
-    return Loaded(scales, bool(encoder))
+    return LoadedWeights(scales, bool(encoder))
 
 
 def _lone_encoder(stored: Tensors) -> Tensors:

@@ -60,7 +60,7 @@ def is_random(operator: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in operator.tags and "attention" not in str(operator)
 
 
-class Tracer:
+class StepTracer:
     def __init__(self, digest: Digester, step_code: Any) -> None:
         self._digest, self._step_code = digest, step_code
         self._pid: int | None = os.getpid()

@@ -233,9 +233,9 @@ class StepRecorder:
 
     def _trace_if_due(self) -> None:
         if self._step == self._orders.traced_step and not self._is_compiled:
-            from .operators import Tracer
+            from .operators import StepTracer
 
-            self._tracer = Tracer(self._digest, self._step_code)
+            self._tracer = StepTracer(self._digest, self._step_code)
 
 
 def _parameters(optimizer: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from ....core.arrays import Array, Inputs, Tensors, map_inputs
 from ....core.errors import InputError
 from ...failures import blame_user, input_failure
 from ...models import build_from_file, seed_generators
-from ...protocols import ModelSpec, Runner, Runtime
+from ...protocols import ModelSpec, Runner, RuntimeFacts
 from ...trees import Arguments, as_arguments
 
 _PROFILED_CALLS = 5
@@ -46,9 +46,9 @@ class Adapter(Runner):
     def synchronize(self) -> None:
         """Wait until all work that was started has ended."""
 
-    def describe(self) -> Runtime:
+    def describe(self) -> RuntimeFacts:
         sees_cuda = bool(self.lib.cuda.is_available())
-        return Runtime(self.module, str(self.lib.__version__), sees_cuda, self.numerics())
+        return RuntimeFacts(self.module, str(self.lib.__version__), sees_cuda, self.numerics())
 
     def describe_zoo(self) -> str:
         importlib.import_module(f"{self.zoo_module}.models")  # fails if built for another release

@@ -3,13 +3,9 @@
 from functools import partial
 from typing import Any
 
-from ....core.arrays import Array
 from ...failures import is_for_the_host, model_failure
 from ...protocols import (
     Boundary,
-    Cut,
-    Drawn,
-    Inspectable,
     LayerCall,
     LayerSettings,
     Place,
@@ -19,16 +15,17 @@ from ...protocols import (
 )
 from ...trees import outputs_in
 from ..sources import assignment, definition, is_users
+from ..stepping import Steppable, noting
 from .loaded import Loaded
 from .objective import Objective
-from .replay import Replay, intercepted
+from .replay import EagerReplay, intercepted
 from .tracer import Tracer
 
 _PLAIN = (bool, int, float, str, type(None))
 _NOT_ARITHMETIC = ("training", "inplace")
 
 
-class Inspecting(Loaded, Inspectable):
+class Inspecting(Loaded, Steppable):
     _names: dict[str, str] | None = None
 
     def adopt_layers(self, names: dict[str, str]) -> None:
@@ -69,15 +66,11 @@ class Inspecting(Loaded, Inspectable):
 
     def list_places(self, scene: Scene, backward: bool) -> list[Place] | None:
         places: list[Place] = []
-
-        def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
-            places.append(("enter", *which))
-            output = forward(*args, **kwargs)
-            places.append(("exit", *which))
-            return output
-
         try:
-            with self._playing(scene, backward) as forward, intercepted(self._callees(), call):
+            with (
+                self._playing(scene, backward) as forward,
+                intercepted(self._callees(), noting(places)),
+            ):
                 outputs, length = outputs_in(self.lib, forward()), len(places)
                 if backward and self.module == "torch":  # which has checkpointing
                     self._backward(list(outputs.values()))
@@ -91,18 +84,8 @@ class Inspecting(Loaded, Inspectable):
 
     def replay(self, scene: Scene, calls: list[LayerCall], backward: bool, draws: bool) -> Stop:
         play = partial(self._playing, scene, backward)
-        self._replay = Replay(self, self._callees(), calls, play, draws)
+        self._replay = EagerReplay(self, self._callees(), calls, play, draws)
         return self._replay.next_stop()
-
-    def resume(self, cuts: list[Cut] | None) -> Stop:
-        return self._replay.resume(cuts)
-
-    def draw(self, wanted: list[Drawn], seed: int) -> list[Array]:
-        return self._replay.draw(wanted, seed)
-
-    def end_replay(self) -> None:
-        self._replay.end()
-        del self._replay
 
     def read_settings(self) -> dict[str, LayerSettings]:
         self._kept.restore()

@@ -41,7 +41,7 @@ def intercepted(layers: Mapping[str, Any], call: Callable[..., Any]) -> Iterator
                 vars(layer)["forward"] = own
 
 
-class Replay(Stepping):
+class EagerReplay(Stepping):
     def __init__(
         self,
         adapter: Adapter,

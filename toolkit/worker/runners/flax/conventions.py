@@ -96,13 +96,13 @@ def view_of(name: str, shape: tuple[int, ...], module: Any) -> View:
 
 
 @dataclass(frozen=True)
-class Setting:
+class FlaxSetting:
     attribute: str
     value: Any
     to_flax: Callable[[Any], Any] = lambda value: tuple(value) if isinstance(value, list) else value
 
 
-def settings_of(module: Any) -> dict[str, Setting]:
+def settings_of(module: Any) -> dict[str, FlaxSetting]:
     """Of Flax's own layers, only those that PyTorch's have too."""
     kind = flax_class(module)
     held = {
@@ -114,17 +114,17 @@ def settings_of(module: Any) -> dict[str, Setting]:
     names: Mapping[str, str] = _SETTINGS if kind else {"epsilon": "eps"}
     found = {}
     for name, value in held.items():
-        setting = Setting(name, _collapsed(value))
+        setting = FlaxSetting(name, _collapsed(value))
         if kind == "BatchNorm" and name == "momentum":  # the share of the old value, not the new
-            setting = Setting(name, 1 - value, lambda share: 1 - share)
+            setting = FlaxSetting(name, 1 - value, lambda share: 1 - share)
         elif kind in ("Conv", "ConvTranspose") and name in ("strides", "kernel_dilation"):
-            setting = Setting(name, _collapsed(value or 1))
+            setting = FlaxSetting(name, _collapsed(value or 1))
         elif kind == "Conv" and name == "padding":
-            setting = Setting(name, _padding(module))
+            setting = FlaxSetting(name, _padding(module))
         if name == "padding" and kind == "ConvTranspose":  # which PyTorch counts otherwise
             continue
         if (shown := names.get(name, name)) in ("eps", "momentum") and setting.value is not None:
-            setting = Setting(name, single(setting.value), setting.to_flax)
+            setting = FlaxSetting(name, single(setting.value), setting.to_flax)
         if setting.value is not None:
             found[shown] = setting
     return found

@@ -5,13 +5,9 @@ from typing import Any
 
 import jax
 
-from ....core.arrays import Array
 from ...failures import model_failure
 from ...protocols import (
     Boundary,
-    Cut,
-    Drawn,
-    Inspectable,
     LayerCall,
     LayerSettings,
     Place,
@@ -20,15 +16,16 @@ from ...protocols import (
 )
 from ...trees import tensors_in
 from ..sources import assignment, caller, definition, is_users
+from ..stepping import Steppable, noting
 from .conventions import is_builtin, kind_of, settings_of
 from .network import GELU, LIB, Values
-from .replay import Replay
+from .replay import FlaxReplay
 from .runner import FlaxRunner, Routed
 
 _NARROW = "bfloat16", "float16"
 
 
-class JaxRunner(FlaxRunner, Inspectable):
+class JaxRunner(FlaxRunner, Steppable):
     def adopt_layers(self, names: dict[str, str]) -> None:
         self._names = names
 
@@ -42,15 +39,8 @@ class JaxRunner(FlaxRunner, Inspectable):
 
     def list_places(self, scene: Scene, backward: bool) -> list[Place] | None:
         places: list[Place] = []
-
-        def call(which: LayerCall, forward: Any, args: Any, kwargs: Any) -> Any:
-            places.append(("enter", *which))
-            output = forward(*args, **kwargs)
-            places.append(("exit", *which))
-            return output
-
         try:
-            self._dry_play(scene, call)
+            self._dry_play(scene, noting(places))
         except Exception as error:
             model_failure(error)
             return None
@@ -75,18 +65,8 @@ class JaxRunner(FlaxRunner, Inspectable):
         return None
 
     def replay(self, scene: Scene, calls: list[LayerCall], backward: bool, draws: bool) -> Stop:
-        self._replay = Replay(self, scene, calls, backward, draws)
+        self._replay = FlaxReplay(self, scene, calls, backward, draws)
         return self._replay.next_stop()
-
-    def resume(self, cuts: list[Cut] | None) -> Stop:
-        return self._replay.resume(cuts)
-
-    def draw(self, wanted: list[Drawn], seed: int) -> list[Array]:
-        return self._replay.draw(wanted, seed)
-
-    def end_replay(self) -> None:
-        self._replay.end()
-        del self._replay
 
     def read_settings(self) -> dict[str, LayerSettings]:
         modules, found = self.model.network.modules, {}

@@ -16,7 +16,7 @@ from ...protocols import (
     OWN_DTYPE,
     Layout,
     ModelSpec,
-    Runtime,
+    RuntimeFacts,
     TensorKind,
     Trainable,
 )
@@ -29,7 +29,7 @@ from .network import Values, is_float
 _FLOATS = "float32", "float64", "bfloat16", "float16"
 
 
-class Loaded(Trainable):
+class LoadedFlax(Trainable):
     """Its tensors go by PyTorch's names, and are read and written in PyTorch's layouts."""
 
     def __init__(self, threads: int) -> None:
@@ -39,10 +39,10 @@ class Loaded(Trainable):
         jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would take TF32
         self.threads = threads
 
-    def describe(self) -> Runtime:
+    def describe(self) -> RuntimeFacts:
         tf32 = jax.config.jax_default_matmul_precision not in ("highest", "float32")
         numerics = {"threads": self.threads, "tf32": tf32, "flax": flax.__version__}
-        return Runtime("jax", jax.__version__, jax.default_backend() == "gpu", numerics)
+        return RuntimeFacts("jax", jax.__version__, jax.default_backend() == "gpu", numerics)
 
     def use_device(self, device: str) -> str | None:
         jax.config.update("jax_default_device", chosen := jax.devices(device)[0])
@@ -70,7 +70,7 @@ class Loaded(Trainable):
         self.left: Tensors = {}
         self.patched: dict[str, dict[str, Any]] = {}  # each layer's attributes
         self._names: dict[str, str] | None = None  # of its layers, by the reference's
-        self._step: steps.Step | None = None
+        self._step: steps.FlaxStep | None = None
         sizes = Counter[str]()
         for name in network.parameters:
             sizes[self.values[name].dtype.name] += self.values[name].size

@@ -23,7 +23,7 @@ from .network import Values, is_float
 from .runner import FlaxRunner
 
 
-class Replay(Stepping):
+class FlaxReplay(Stepping):
     """JAX has no gradient halfway through a pass. So a second one repeats the cuts of the first.
 
     The last stop then brings all gradients, each summed over the stops that sent one back.

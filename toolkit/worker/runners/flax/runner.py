@@ -28,7 +28,7 @@ from ...stopwatch import Block, time_block
 from ...trees import map_tensors, outputs_in
 from . import steps
 from .conventions import flax_class, settings_of
-from .loaded import Loaded
+from .loaded import LoadedFlax
 from .model import How
 from .network import LIB, Values, current, is_float
 
@@ -37,7 +37,7 @@ _IN_HASTE = {"xla_backend_optimization_level": 0}
 Routed = Callable[[LayerCall, Any, Any, Any], Any]  # gets a call, its forward and its arguments
 
 
-class FlaxRunner(Loaded):
+class FlaxRunner(LoadedFlax):
     lib = LIB
 
     def _layers(self) -> dict[str, str]:

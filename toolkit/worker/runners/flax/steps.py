@@ -107,7 +107,7 @@ def _updates(optimizer: Any, gradients: Values, states: Values) -> Values:
 
 
 @dataclass(frozen=True)
-class Step:
+class FlaxStep:
     phases: Phases  # each waits for its result
     compile_s: float | None
 
@@ -129,7 +129,7 @@ def training(
     values: tuple[Values, Values],
     arguments: Arguments,
     batch: TrainingBatch,
-) -> Step:
+) -> FlaxStep:
     """Forward, backward and the update are one program, which reuses the memory of its state."""
     how, labels = How("steady", is_native=True), jax.device_put(batch.labels)
 
@@ -154,16 +154,18 @@ def training(
         state, loss = compiled(state, arguments, labels)
         wait(state, loss)
 
-    return Step({"step": take}, seconds)
+    return FlaxStep({"step": take}, seconds)
 
 
 def _wait_for_all(*results: Any) -> None:
     jax.block_until_ready(results)
 
 
-def inference(model: Model, values: Values, arguments: Arguments) -> Step:
+def inference(model: Model, values: Values, arguments: Arguments) -> FlaxStep:
     def forward(values: Values, arguments: Arguments) -> Any:
         return outputs_in(LIB, model.run(values, arguments, How(is_native=True))[0])
 
     compiled, seconds = _compiled(model, forward, values, arguments)
-    return Step({"forward": lambda: jax.block_until_ready(compiled(values, arguments))}, seconds)
+    return FlaxStep(
+        {"forward": lambda: jax.block_until_ready(compiled(values, arguments))}, seconds
+    )

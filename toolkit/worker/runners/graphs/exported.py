@@ -12,7 +12,7 @@ from typing import Any
 from ....core.arrays import Inputs, Tensors
 from ....core.errors import InputError
 from ...failures import blame_user, model_failure
-from ...protocols import Export, Layout, ModelSpec, Opened, Runtime
+from ...protocols import Export, Layout, ModelSpec, Opened, RuntimeFacts
 from ...trees import outputs_in
 from ..eager.adapter import dtype_of
 from ..pytorch import TorchRunner
@@ -44,7 +44,7 @@ class ExportRunner(GraphRunner):
         self._torch, self._caveats = self._adapter.lib, list[str]()
         self._trees = importlib.import_module("torch.utils._pytree")
 
-    def describe(self) -> Runtime:
+    def describe(self) -> RuntimeFacts:
         return self._adapter.describe()
 
     def use_device(self, device: str) -> str | None:

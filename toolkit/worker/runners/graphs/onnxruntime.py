@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ....core.arrays import Inputs, Tensors
 from ....core.errors import InputError, one_line
 from ...failures import model_failure
-from ...protocols import OWN_DTYPE, Export, Layout, ModelSpec, Opened, Runtime
+from ...protocols import OWN_DTYPE, Export, Layout, ModelSpec, Opened, RuntimeFacts
 from .base import GraphRunner
 from .binding import Declared, fixed_batch
 
@@ -45,10 +45,10 @@ class OnnxRunner(GraphRunner):
         self._caveats: list[str] = []
         self._repeats = False
 
-    def describe(self) -> Runtime:
+    def describe(self) -> RuntimeFacts:
         sees_cuda = _CUDA in self._ort.get_available_providers()
         numerics = {"threads": self.threads, "tf32": False, "optimisation": self.levels()[-1]}
-        return Runtime("onnxruntime", self._ort.__version__, sees_cuda, numerics)
+        return RuntimeFacts("onnxruntime", self._ort.__version__, sees_cuda, numerics)
 
     def use_device(self, device: str) -> str | None:
         self.device = device

@@ -41,9 +41,9 @@ class PluginRunner(GraphRunner):
         if lacking := [n for n in ("version", "convert", "load") if not hasattr(self._runtime, n)]:
             raise TypeError(f"{target} has no {' and no '.join(lacking)}")
 
-    def describe(self) -> protocols.Runtime:
+    def describe(self) -> protocols.RuntimeFacts:
         version, numerics = str(self._runtime.version), {"threads": self.threads}
-        return protocols.Runtime(self._target, version, numerics=numerics)
+        return protocols.RuntimeFacts(self._target, version, numerics=numerics)
 
     def use_device(self, device: str) -> str | None:
         if device != "cpu":
