@@ -24,7 +24,7 @@ from ..provenance.capture import PROVENANCE_FILE, SOURCE_FILE, Capture, Provenan
 from ..provenance.secrets import masked, masked_settings
 from ..provenance.snapshot import write_zip
 from ..provenance.usage import PATIENCE_S
-from ..report.markdown import COMMENT_FILE, with_ending
+from ..report.markdown import COMMENT_FILE, escaped, with_ending
 from ..report.page import summary_page
 from ..report.terminal import printable, with_relative_sources
 from ..tracking.delivery import PendingRun, deliver
@@ -61,10 +61,11 @@ class Plan(Generic[R]):
     copies: Mapping[str, Path] = field(default_factory=dict)  # where the user also wants those
     owns_stdout: bool = True  # if not, the summary goes to standard error
 
-    def further_files(self, outcome: Outcome) -> dict[str, str | bytes]:
+    def further_files(self, outcome: Outcome, caller: Path) -> dict[str, str | bytes]:
         files = dict(self.files(self.job.result))
         if self.comment:
-            files[COMMENT_FILE] = with_ending(self.comment(self.job.result), outcome)
+            text = with_ending(self.comment(self.job.result), outcome)
+            (files[COMMENT_FILE],) = with_relative_sources([text], Path(escaped(str(caller))))
         return files
 
 
@@ -80,7 +81,7 @@ def execute(context: RunContext, plan: Plan[R]) -> None:
         with shielded():
             if outcome := attempt.outcome:
                 attempt.show(outcome)
-                files = plan.further_files(outcome) if plan.copies else {}
+                files = plan.further_files(outcome, context.caller) if plan.copies else {}
                 for name in plan.copies.keys() & files.keys():
                     write_atomically(plan.copies[name], _encoded(files[name]))
                 status = outcome.status
@@ -206,7 +207,7 @@ class _Attempt(Generic[R]):
             provenance = self._write_source(self._capture, outcome)
             files[PROVENANCE_FILE] = as_json_text(provenance)
             record.tags |= provenance.tags()
-        for name, content in {**files, **plan.further_files(outcome)}.items():
+        for name, content in {**files, **plan.further_files(outcome, self._context.caller)}.items():
             write_atomically(self._folder / name, _encoded(content))
         ending = [f"{outcome.status}: {outcome.error[:1000]}"] if outcome.error else []
         record.description = [*ending, *summary[:3]]

@@ -53,7 +53,8 @@ def test_the_example_workflow_fails_a_slowdown_and_names_its_module(project, tmp
 def test_an_uncommitted_change_under_pythonpath_is_found_and_can_be_rerun(project):
     base = commit(project, {"net.py": MODEL, "src/lib/layers.py": layers()})
     write(project, {"src/lib/layers.py": layers(eps=1e-2)})
-    result = compare(project, "--base=main", PYTHONPATH=f"{project}/src")
+    result = compare(project, "--base=main", "--markdown=c.md", PYTHONPATH=f"{project}/src")
+    assert " (src/lib/layers.py:" in (project / "c.md").read_text()
     (fault,) = result["parity"]["faults"]
     assert (fault["layer"], fault["settings"].keys()) == ("1.norm", {"eps"})
     assert (result["config"]["base"]["id"], result["changed_files"]) == (

@@ -126,8 +126,8 @@ class Adapter(Runner):
                 **spec.arguments
             )
         remedy = (
-            f"This side needs a function without arguments that returns a {self.module}.nn.Module;"
-            " --model and --candidate-model give each side its own."
+            f"This side needs a function without arguments that returns a {self.module}.nn.Module."
+            " In a comparison, --model and --candidate-model give each side its own."
         )
         if self.module == "oneflow":  # the default candidate, so it may not have been meant
             remedy += " For a PyTorch model, give another --candidate, such as onnxruntime."
