@@ -148,7 +148,7 @@ def test_two_ranks_of_torchrun(project, fault, monkeypatch):
     command = BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "train.py"
     done = on_loopback_only(project, "samerun", "run", "--twice", "--json", "--", *command)
     result = json.loads(done.stdout)
-    assert (result["steps"], result["ranks"]) == (4, 2)
+    assert (result["exit_code"], result["steps"], result["ranks"]) == (0, 4, 2), done.stderr
     if fault:
         assert causes(result) == [("python_random", True)]
         found = result["divergence"]
