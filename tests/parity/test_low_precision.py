@@ -144,7 +144,9 @@ def test_saturation_is_a_fault_of_its_layer(tmp_path):
         def get_next(self):
             return next(self.feeds, None)
 
-    quantization.quantize_static(as_onnx(model, tmp_path / "m.onnx"), path, Rows())
+    # With the full range, ONNX Runtime's own sums saturate on an x86 without VNNI.
+    plain = as_onnx(model, tmp_path / "m.onnx")
+    quantization.quantize_static(plain, path, Rows(), reduce_range=True)
     assert api.compare(model, path, inputs=ROWS).parity.verdict == "match"
     proto = onnx.load(path)
     scale = next(t for t in proto.graph.initializer if t.name == "x_scale")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from toolkit.worker import wire
-from toolkit.worker.protocols import ModelSpec, RuntimeFacts
+from toolkit.worker.protocols import ModelSpec, Scene
 from toolkit.worker.stopwatch import time_block
 
 
@@ -62,4 +62,4 @@ def test_only_sameruns_own_functions_and_dataclasses_cross():
     with pytest.raises(TypeError, match="not samerun's"):
         crossed(os.getcwd)
     with pytest.raises(TypeError, match="no dataclass"):  # a name of the same length
-        crossed(RuntimeFacts("a", "1"), lambda data: data.replace(b":Runtime", b":Literal"))
+        crossed(Scene(np.ones(1)), lambda data: data.replace(b":Scene", b":Array"))
